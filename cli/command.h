@@ -1,0 +1,6 @@
+/* A subcommand takes its own name as argv[0] and returns the program's exit status. */
+#pragma once
+
+int command_serve(int argc, char **argv);
+int command_generate(int argc, char **argv);
+int command_pull(int argc, char **argv);
