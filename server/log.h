@@ -1,0 +1,8 @@
+/* The daemon's log: standard error, with priorities when that is the journal. */
+#pragma once
+
+#include <syslog.h>
+
+/* Writes one line, from any thread. `priority` is LOG_ERR, LOG_WARNING, LOG_NOTICE or LOG_INFO.
+ * Control characters become '?', and a line is cut at about 1,000 bytes. */
+void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
