@@ -21,7 +21,7 @@ BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE
 
-PRODUCT_LIBS = libserver.a libengine.a $(SERVER_LIBS) $(ENGINE_LIBS) -lm
+PRODUCT_LIBS = libcli.a libserver.a libengine.a $(SERVER_LIBS) $(ENGINE_LIBS) -lm
 LDADD = libcheckmain.a $(PRODUCT_LIBS) $(CHECK_LIBS)
 
 include engine/module.am
