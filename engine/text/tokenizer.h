@@ -7,6 +7,8 @@
 #include "engine/base/text_buffer.h"
 #include "engine/text/tokens.h"
 
+enum { TOKENIZER_MAX_TEXT_BYTES = 1 << 29 };
+
 struct tokenizer;
 
 enum encode_flags {
@@ -25,11 +27,16 @@ int tokenizer_size(const struct tokenizer *tokenizer);
 int tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct text text,
                      unsigned flags, struct error *err);
 
+/* Encodes with no flags, but a control token's spelling stays text if any of its bytes has a
+ * non-zero byte in `plain`, which is as long as the text. */
+int tokenizer_encode_marked(struct tokens *out, const struct tokenizer *tokenizer, struct text text,
+                            const char *plain, struct error *err);
+
 /* Appends the tokens' text as valid UTF-8. -EINVAL for an id outside the vocabulary. */
 int tokenizer_decode(struct text_buffer *out, const struct tokenizer *tokenizer, const int32_t *ids,
                      int count, struct error *err);
 
-/* A token's bytes, which may be part of a character. */
+/* A token's bytes, which may be part of a character. Empty for an id that no token has. */
 struct text tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id);
 bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id);
 

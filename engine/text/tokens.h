@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Borrowed bytes, which may hold NULs. */
 struct text {
@@ -19,3 +20,18 @@ struct tokens {
 struct chat_message {
     struct text role, content;
 };
+
+static inline struct text text_slice(struct text text, size_t start, size_t end)
+{
+    return (struct text){start ? text.data + start : text.data, end - start};
+}
+
+static inline struct text text_from(struct text text, size_t start)
+{
+    return text_slice(text, start, text.size);
+}
+
+static inline struct text text_of(const char *string)
+{
+    return (struct text){string, strlen(string)};
+}
