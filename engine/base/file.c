@@ -54,18 +54,26 @@ int file_make_parents(const char *path, struct error *err)
     return 0;
 }
 
-static bool write_durably(const char *path, const void *bytes, size_t size)
+static bool write_durably(const char *path, const struct iovec *parts, int count)
 {
     CLEANUP(fclose) FILE *file = fopen(path, "wbe");
-    return file && fwrite(bytes, 1, size, file) == size && !fflush(file) && !fsync(fileno(file));
+    for (const struct iovec *part = parts; file && part < parts + count; part++)
+        if (part->iov_len && fwrite(part->iov_base, part->iov_len, 1, file) != 1)
+            return false;
+    return file && !fflush(file) && !fsync(fileno(file));
 }
 
 int file_replace(const char *path, const void *bytes, size_t size, struct error *err)
 {
+    return file_replace_parts(path, &(struct iovec){(void *)bytes, size}, 1, err);
+}
+
+int file_replace_parts(const char *path, const struct iovec *parts, int count, struct error *err)
+{
     char temporary[PATH_MAX];
     TRY(file_make_parents(path, err));
     TRY(path_format(temporary, err, "%s.%d.tmp", path, gettid()));
-    if (write_durably(temporary, bytes, size) && rename(temporary, path) == 0)
+    if (write_durably(temporary, parts, count) && rename(temporary, path) == 0)
         return 0;
     int status = error_errno(err, "%s", path);
     unlink(temporary);

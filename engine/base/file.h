@@ -5,6 +5,7 @@
 #include "engine/base/text_buffer.h"
 
 #include <limits.h>
+#include <sys/uio.h>
 
 /* Formats a path, refusing one that is too long. */
 int path_format(char path[PATH_MAX], struct error *err, const char *format, ...)
@@ -16,6 +17,9 @@ int file_read(struct text_buffer *contents, const char *path, size_t limit, stru
 /* Readers see the old file or the whole new one, whenever the process or the machine dies.
  * Makes the folders above it. */
 int file_replace(const char *path, const void *bytes, size_t size, struct error *err);
+
+/* The same, for contents that lie in several places. */
+int file_replace_parts(const char *path, const struct iovec *parts, int count, struct error *err);
 
 /* Makes the folders above `path`. */
 int file_make_parents(const char *path, struct error *err);

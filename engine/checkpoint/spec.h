@@ -2,9 +2,17 @@
  * and the trainer all work from it. */
 #pragma once
 
+#include "engine/base/error.h"
 #include "engine/batch/layout.h"
 
-enum { MAX_HEAD_SIZE = 256, MAX_END_TOKENS = 16 };
+enum {
+    MAX_HEAD_SIZE = 256,
+    MAX_END_TOKENS = 16,
+    MAX_LAYERS = 1024,
+    MAX_WIDTH = 1 << 18, /* of any row of activations */
+    MAX_VOCABULARY = 1 << 22,
+    MAX_CONTEXT = 1 << 24,
+};
 
 /* A stack of pre-norm transformer blocks. */
 struct stack_spec {
@@ -58,3 +66,39 @@ enum weight {
     WEIGHT_SUMMARY,      /* proj_fx */
     WEIGHT_KINDS,
 };
+
+/* A tensor as a checkpoint stores it. */
+struct stored_weight {
+    char name[64];
+    enum stack stack;
+    int layer;
+    enum weight weight;
+    int rows, columns;
+    bool vector; /* its shape is [columns], not [1, columns] */
+    bool fused;  /* WEIGHT_QUERY's rows are followed by WEIGHT_KEY's and WEIGHT_VALUE's */
+};
+
+/* Whether the spec stores such a tensor: it stores no tied output, nor fused keys and values. */
+bool spec_weight(struct stored_weight *stored, const struct model_spec *spec, enum stack stack,
+                 int layer, enum weight weight);
+
+/* Every stored tensor, in a fixed order. Returns their number; the caller frees the list. */
+int spec_list_weights(struct stored_weight **list, const struct model_spec *spec,
+                      struct error *err);
+
+/* A tensor's name in the spec's family, whether or not its sizes are known yet. */
+bool spec_weight_name(char name[64], const struct model_spec *spec, enum stack stack, int layer,
+                      enum weight weight);
+
+/* Whether the family is the CAT authors': "cat" or "cat-dense". */
+bool spec_has_cat_blocks(const struct model_spec *spec);
+
+/* Given the sizes and `summarises`, fills in what the CAT authors fix: the family, the norms'
+ * epsilon and RoPE. Then checks the spec. */
+int spec_complete_cat(struct model_spec *spec, struct error *err);
+
+/* Plain RoPE over the stack's head size. */
+void spec_set_rope(struct stack_spec *stack, double base);
+
+/* Refuses sizes that contradict each other or pass the limits above. */
+int spec_check(const struct model_spec *spec, struct error *err);
