@@ -3,7 +3,7 @@ AC_CONFIG_SRCDIR([engine/engine.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])
 AC_CANONICAL_HOST
-AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC

@@ -20,7 +20,7 @@ static struct {
     bool mentioned, bar_showing;
 } task;
 
-static void erase_bar(void)
+void terminal_erase_bar(void)
 {
     if (task.bar_showing)
         fputs("\r\033[K", stderr);
@@ -68,7 +68,7 @@ static void on_progress(void *context, const char *name, double done, double tot
     (void)context;
     double now = clock_now();
     if (strncmp(name, task.name, sizeof task.name - 1) != 0) {
-        erase_bar();
+        terminal_erase_bar();
         snprintf(task.name, sizeof task.name, "%s", name);
         task.started = now;
         task.done_at_start = done;
@@ -76,7 +76,7 @@ static void on_progress(void *context, const char *name, double done, double tot
         task.mentioned = false;
     }
     if (done >= total) {
-        erase_bar();
+        terminal_erase_bar();
         if (task.mentioned)
             fprintf(stderr, "%s: done in %.1f s\n", task.name, now - task.started);
         task.name[0] = '\0';
@@ -88,7 +88,7 @@ static void on_progress(void *context, const char *name, double done, double tot
 static void on_warning(void *context, const char *message)
 {
     (void)context;
-    erase_bar();
+    terminal_erase_bar();
     fprintf(stderr, "catd: warning: %s\n", message);
 }
 
@@ -100,7 +100,7 @@ const struct reporter *terminal_reporter(void)
 
 int terminal_fail(const struct error *err)
 {
-    erase_bar();
+    terminal_erase_bar();
     fprintf(stderr, "catd: %s\n", err->message);
     return EXIT_FAILURE;
 }

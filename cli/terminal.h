@@ -7,5 +7,8 @@
 /* Draws a progress bar on a terminal, and prints a line now and then anywhere else. */
 const struct reporter *terminal_reporter(void);
 
+/* Call it before writing anything else while a task may be under way. */
+void terminal_erase_bar(void);
+
 /* Prints "catd: MESSAGE" and returns EXIT_FAILURE. */
 int terminal_fail(const struct error *err);

@@ -66,6 +66,10 @@ int engine_open(struct engine **engine, const struct engine_options *options, st
 void engine_close(struct engine *engine);
 DEFINE_CLEANUP(struct engine *, engine_close)
 
+/* Downloads and fits as engine_open() would, and says where the model is. If the only chunk size
+ * asked for is 1, it only downloads. */
+int engine_pull(char path[PATH_MAX], const struct engine_options *options, struct error *err);
+
 const struct engine_info *engine_info(const struct engine *engine);
 struct engine_stats engine_stats(struct engine *engine);
 
