@@ -19,7 +19,7 @@ bin_PROGRAMS =
 TESTS = $(check_PROGRAMS)
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE pyproject.toml scripts
 
 PRODUCT_LIBS = libcli.a libserver.a libengine.a $(SERVER_LIBS) $(ENGINE_LIBS) -lm
 LDADD = libcheckmain.a $(PRODUCT_LIBS) $(CHECK_LIBS)
@@ -40,3 +40,8 @@ include server/module.am
 include cli/module.am
 include systemd/module.am
 include tests/module.am
+
+# For scripts/lint.
+print-cppflags:
+	@echo $(AM_CPPFLAGS)
+.PHONY: print-cppflags
