@@ -38,6 +38,14 @@ int json_file_load(json_t **object, const char *path, size_t limit, struct error
     return status < 0 ? error_wrap(err, status, "%s", path) : 0;
 }
 
+int json_file_save(const char *path, const json_t *object, struct error *err)
+{
+    CLEANUP(free) char *text = json_dumps(object, JSON_INDENT(2));
+    if (!text)
+        return error_memory(err);
+    return file_replace_parts(path, (struct iovec[]){{text, strlen(text)}, {"\n", 1}}, 2, err);
+}
+
 bool json_whole_number(int64_t *number, const json_t *value, int64_t low, int64_t high)
 {
     double real = json_number_value(value);

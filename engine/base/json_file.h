@@ -18,5 +18,8 @@ int json_file_load(json_t **object, const char *path, size_t limit, struct error
 /* The same for bytes in memory. */
 int json_file_parse(json_t **object, const char *bytes, size_t size, struct error *err);
 
+/* Writes it indented, as file_replace() does. A NULL `object` is taken as a failed allocation. */
+int json_file_save(const char *path, const json_t *object, struct error *err);
+
 /* Whether `value`, which may be NULL, is a whole number from `low` to `high`. */
 bool json_whole_number(int64_t *number, const json_t *value, int64_t low, int64_t high);

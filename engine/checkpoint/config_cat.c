@@ -81,8 +81,5 @@ int config_write(const char *folder, const struct model_spec *spec, struct error
         return error_set(err, -EINVAL, "%s: cannot write a %s model", path, spec->family);
     TRY(spec_check(spec, err));
     CLEANUP(json_decref) json_t *config = format_config(spec);
-    CLEANUP(free) char *text = json_dumps(config, JSON_INDENT(2));
-    if (!text)
-        return error_memory(err);
-    return file_replace_parts(path, (struct iovec[]){{text, strlen(text)}, {"\n", 1}}, 2, err);
+    return json_file_save(path, config, err);
 }
