@@ -16,8 +16,8 @@ static int compare_spellings(const void *a, const void *b)
 {
     const struct text_buffer *left = &(*(const struct added_token *const *)a)->spelling;
     const struct text_buffer *right = &(*(const struct added_token *const *)b)->spelling;
-    int order = memcmp(left->data, right->data, MIN(left->size, right->size));
-    return order ? order : (int)left->size - (int)right->size;
+    return text_compare((struct text){left->data, left->size},
+                        (struct text){right->data, right->size});
 }
 
 static int read_token(struct added_token *token, const json_t *entry, bool nfc, struct error *err)

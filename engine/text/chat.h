@@ -13,6 +13,11 @@ void chat_close(struct chat *chat);
 DEFINE_CLEANUP(struct chat *, chat_close)
 
 /* Renders the messages and the opening of the assistant's reply. Only the template makes control
- * tokens: their spellings inside a message stay text. */
+ * tokens: their spellings inside a message stay text. -EINVAL, with its words, if the template
+ * rejects the messages. */
 int chat_encode(struct tokens *out, const struct chat *chat, const struct chat_message *messages,
                 int count, struct error *err);
+
+/* Appends the text that chat_encode() tokenizes. */
+int chat_render(struct text_buffer *out, const struct chat *chat,
+                const struct chat_message *messages, int count, struct error *err);

@@ -35,3 +35,11 @@ static inline struct text text_of(const char *string)
 {
     return (struct text){string, strlen(string)};
 }
+
+/* Orders as memcmp() does, a prefix first. */
+static inline int text_compare(struct text left, struct text right)
+{
+    size_t common = left.size < right.size ? left.size : right.size;
+    int order = common ? memcmp(left.data, right.data, common) : 0;
+    return order ? order : (left.size > right.size) - (left.size < right.size);
+}
