@@ -111,6 +111,11 @@ static void *worker_main(void *argument)
     }
 }
 
+int pool_share_start(const struct pool *pool, int count, int worker)
+{
+    return (int)DIV_UP((int64_t)count * worker, pool->threads);
+}
+
 void pool_run(struct pool *pool, int count, pool_task *task, void *context)
 {
     if (count <= 1 || pool->threads == 1) {
@@ -122,8 +127,8 @@ void pool_run(struct pool *pool, int count, pool_task *task, void *context)
     pool->context = context;
     unsigned finished = atomic_load(&pool->finished.value), goal = finished + (unsigned)count;
     for (int i = 0; i < pool->threads; i++) {
-        uint64_t first = DIV_UP((uint64_t)count * i, pool->threads);
-        uint64_t end = DIV_UP((uint64_t)count * (i + 1), pool->threads);
+        uint64_t first = pool_share_start(pool, count, i);
+        uint64_t end = pool_share_start(pool, count, i + 1);
         atomic_store_explicit(&pool->workers[i].share, end << 32 | first, memory_order_release);
     }
     signal_add(&pool->runs, 1);
@@ -183,4 +188,30 @@ void pool_close(struct pool *pool)
 int pool_threads(const struct pool *pool)
 {
     return pool->threads;
+}
+
+struct attempt {
+    pool_fallible_task *task;
+    void *context;
+    atomic_int status;
+    struct error *err;
+};
+
+static void attempt_task(void *context, int task, int worker)
+{
+    struct attempt *attempt = context;
+    if (atomic_load(&attempt->status))
+        return;
+    struct error err;
+    int status = attempt->task(attempt->context, task, worker, &err), none = 0;
+    if (status < 0 && atomic_compare_exchange_strong(&attempt->status, &none, status))
+        *attempt->err = err;
+}
+
+int pool_try(struct pool *pool, int count, pool_fallible_task *task, void *context,
+             struct error *err)
+{
+    struct attempt attempt = {.task = task, .context = context, .err = err};
+    pool_run(pool, count, attempt_task, &attempt);
+    return attempt.status;
 }

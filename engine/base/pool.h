@@ -24,3 +24,11 @@ int pool_threads(const struct pool *pool);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. A task may not call it. */
 void pool_run(struct pool *pool, int count, pool_task *task, void *context);
+
+/* The first task of a worker's own share, so that it can prefetch for a run before it starts. */
+int pool_share_start(const struct pool *pool, int count, int worker);
+
+/* pool_run() for tasks that can fail. Returns the first failure, and starts no task after it. */
+typedef int pool_fallible_task(void *context, int task, int worker, struct error *err);
+int pool_try(struct pool *pool, int count, pool_fallible_task *task, void *context,
+             struct error *err);

@@ -71,8 +71,9 @@ int layout_slice_end(const struct layout *layout, int start, int limit, int rows
     if (!layout->summarises)
         return MIN(limit, start + rows);
     /* A chunk's raw entries make way for its summary, so its logits need a slice of their own. */
-    if (layout->scores_prompt)
+    if (layout->scores_prompt || start >= layout->prompt_tokens - 1)
         return MIN(limit, ROUND_UP(start + 2, chunk) - 1);
+    limit = MIN(limit, layout->prompt_tokens);
     if (layout_slice_rows(layout, start, limit) <= rows)
         return limit;
     return MIN(limit, (start / chunk + MAX(rows - 2, 1)) * chunk);

@@ -7,6 +7,7 @@
 #include "engine/base/reporter.h"
 #include "engine/batch/batch.h"
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/model/predictor.h"
 
 struct model;
 
@@ -51,6 +52,23 @@ struct lists *model_new_lists(const struct model *model, const struct layout *la
 typedef void logits_reader(void *context, const struct slice *slice, int position, float *logits,
                            int worker);
 
-/* Allocates nothing. Fails only if an embedding cannot be read from the checkpoint. */
+/* `reader` may be NULL. Allocates nothing. Fails only if an embedding cannot be read from the
+ * checkpoint. */
 int model_run(struct model *model, const struct batch *batch, logits_reader *reader, void *context,
               struct error *err);
+
+/* The predictor's memory, for an adapter to fill. It starts as zeros. */
+struct predictor model_predictor(struct model *model);
+
+/* Shows each layer's workings to whoever fits an adapter. */
+struct tracer {
+    /* Filled before each call of `layer`: by head (queries, keys, then values), by row, a head
+     * padded to whole blocks. Queries are scaled so that a product with a key is a log2. */
+    float *heads;
+    /* `inputs` are the layer's, padded to whole blocks. It may use the pool. */
+    void (*layer)(void *context, int layer, const float *inputs, int rows);
+    void *context;
+};
+
+/* NULL ends the tracing. */
+void model_trace(struct model *model, const struct tracer *tracer);

@@ -1,0 +1,63 @@
+/* The kernels' body, for a level to include after its primitives. Each part uses those above it. */
+#pragma once
+
+#include "engine/kernels/body/rows.h"
+
+#include "engine/kernels/body/quantize.h"
+
+#include "engine/kernels/body/tile.h"
+
+#include "engine/kernels/body/attend.h"
+#include "engine/kernels/body/multiply.h"
+
+static void read_memory(const void *memory, size_t bytes)
+{
+    const words *in = memory;
+    words sum = {0};
+    UNROLL
+    for (size_t i = 0; i < bytes / sizeof *in; i++)
+        sum ^= in[i];
+    volatile words kept = sum;
+    (void)kept;
+}
+
+static double spin_multiply(int rounds)
+{
+    enum { CHAINS = 12 };
+    volatile ints kept = LANE_INDEX;
+    ints sums[CHAINS], bytes = kept;
+    UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        sums[i] = kept;
+    for (int round = 0; round < rounds; round++) {
+        UNROLL
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = dot_unsigned(sums[i], sums[i], bytes);
+    }
+    UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        kept = sums[i];
+    return (double)rounds * CHAINS * sizeof(ints);
+}
+
+#define KERNEL_TABLE(level)                  \
+    const struct kernels kernels_##level = { \
+        .name = #level,                      \
+        .normalise = normalise,              \
+        .add_scaled = add_scaled,            \
+        .rope = rope,                        \
+        .swiglu = swiglu,                    \
+        .dot = dot,                          \
+        .block_maxima = block_maxima,        \
+        .block_masses = block_masses,        \
+        .exponentiate = exponentiate,        \
+        .encode = encode,                    \
+        .encode_mean = encode_mean,          \
+        .pack_column = pack_column,          \
+        .pack_value = pack_value,            \
+        .multiply = multiply,                \
+        .attend = attend,                    \
+        .merge = merge,                      \
+        .read_memory = read_memory,          \
+        .spin_multiply = spin_multiply,      \
+    }
