@@ -25,6 +25,7 @@ PRODUCT_LIBS = libcli.a libserver.a libengine.a $(SERVER_LIBS) $(ENGINE_LIBS) -l
 LDADD = libcheckmain.a $(PRODUCT_LIBS) $(CHECK_LIBS)
 
 include engine/module.am
+include engine/adapt/module.am
 include engine/base/module.am
 include engine/batch/module.am
 include engine/checkpoint/module.am

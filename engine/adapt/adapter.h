@@ -1,0 +1,10 @@
+/* A dense model's adapter: what was fitted to give it chunk sizes, stored under the weights' hash.
+ */
+#pragma once
+
+#include "engine/loaded.h"
+
+/* Loads the stored adapter into the model, or fits one and stores it. One that is damaged or made
+ * for other weights is fitted again, and one that cannot be stored is still used; both are
+ * reported. */
+int adapter_attach(const struct loaded *loaded, const struct reporter *reporter, struct error *err);

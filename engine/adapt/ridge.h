@@ -1,0 +1,20 @@
+/* Ridge regression with an intercept, from running sums: the rows need not be kept. */
+#pragma once
+
+#include "engine/model/arena.h"
+
+struct ridge {
+    int inputs, outputs;
+    double rows;
+    float *gram;  /* inputs x inputs, upper triangle */
+    float *cross; /* outputs x inputs */
+    double *input_sums, *output_sums;
+};
+
+void ridge_place(struct ridge *ridge, struct arena *arena, int inputs, int outputs);
+
+/* `x` and `y` are dense rows of `inputs` and `outputs` numbers. */
+void ridge_add(struct ridge *ridge, const float *x, const float *y, int rows);
+
+/* Leaves a row of weights for each output in `cross`, and writes the biases. Uses up the sums. */
+int ridge_solve(struct ridge *ridge, float *biases, struct error *err);

@@ -1,0 +1,139 @@
+#include "engine/adapt/samples.h"
+
+#include "engine/sample/sampler.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { TEXT_PAGES = SAMPLE_TEXT / PAGE_ENTRIES };
+
+static const char request[] = "\n\nRepeat the text above, word for word:\n\n";
+
+/* Prose, code and records, so that names, numbers and symbols all turn up. */
+static const char *const openings[SAMPLE_COUNT] = {
+    "The town was founded in",
+    "In 1962, the ministry announced",
+    "Dear Dr.",
+    "import json\nimport re\n\nclass",
+    "#include <stdlib.h>\n\nstatic",
+    "Purchase order 73",
+    "Long ago, in a distant valley,",
+    "The trial enrolled",
+    "You will need:\n- 300 ml",
+    "id,surname,postcode\n",
+    "Question: How many",
+    "Officials said on Monday that",
+    "{\"user\": \"",
+    "He died on",
+    "To find the area",
+    "Minutes of the board, 9 June:",
+    "The match ended",
+    "Flight BA",
+    "Part number\tPrice\n",
+    "2021-04-17 08:",
+    "The album was released on",
+    "Contact details\nTelephone:",
+    "References\n[1]",
+    "The river rises at an altitude of",
+};
+
+struct writing {
+    const struct loaded *loaded;
+    struct batch batch;
+    int32_t pages[SAMPLE_COUNT][TEXT_PAGES];
+    struct sampler *samplers[SAMPLE_COUNT];
+};
+
+static void writing_free(struct writing *writing)
+{
+    for (int i = 0; i < SAMPLE_COUNT; i++)
+        sampler_free(writing->samplers[i]);
+    free(writing);
+}
+DEFINE_CLEANUP(struct writing *, writing_free)
+
+/* Returns how many tokens it wrote. */
+static int put_text(int32_t *out, const struct tokenizer *tokenizer, const char *text,
+                    unsigned flags, struct error *err)
+{
+    struct tokens tokens;
+    TRY(tokenizer_encode(&tokens, tokenizer, (struct text){text, strlen(text)}, flags, err));
+    int count = MIN(tokens.count, SAMPLE_REQUEST);
+    if (count)
+        memcpy(out, tokens.ids, count * sizeof *out);
+    free(tokens.ids);
+    return count;
+}
+
+static void pick_token(void *context, const struct slice *slice, int position, float *logits,
+                       int worker)
+{
+    (void)worker;
+    const struct writing *writing = context;
+    struct sample *sample = slice->owner;
+    ptrdiff_t index = slice - writing->batch.slices;
+    struct sampling sampling = SAMPLING_GREEDY;
+    sampling.temperature = 1;
+    sampling.top_k = 50;
+    sampling.seed = (uint64_t)index;
+    for (int i = 0; i < writing->loaded->end_token_count; i++)
+        logits[writing->loaded->end_tokens[i]] = -INFINITY;
+    sample->tokens[position + 1] = sampler_pick(writing->samplers[index], &sampling, logits,
+                                                sample->tokens, position + 1, position + 1);
+}
+
+static int open_text(struct writing *writing, struct sample *sample, int index, struct error *err)
+{
+    const struct loaded *loaded = writing->loaded;
+    int opening =
+        put_text(sample->tokens, loaded->tokenizer, openings[index], ENCODE_ADD_SPECIAL, err);
+    TRY(opening);
+    writing->samplers[index] = sampler_new(model_info(loaded->model)->vocabulary);
+    if (!writing->samplers[index])
+        return error_memory(err);
+    for (int page = 0; page < TEXT_PAGES; page++)
+        writing->pages[index][page] = index * TEXT_PAGES + page;
+    writing->batch.slices[writing->batch.count++] = (struct slice){
+        .owner = sample,
+        .layout = loaded_layout(loaded, 1, opening, false),
+        .tokens = sample->tokens,
+        .ordered_pages = writing->pages[index],
+    };
+    return 0;
+}
+
+static int add_repeat(struct sample *sample, const struct tokenizer *tokenizer, struct error *err)
+{
+    int asked = put_text(sample->tokens + SAMPLE_TEXT, tokenizer, request, 0, err);
+    TRY(asked);
+    /* A second start token would tell the model to forget the text. */
+    int skipped = tokenizer_is_control(tokenizer, sample->tokens[0]);
+    sample->repeat_start = SAMPLE_TEXT + asked;
+    sample->end = sample->repeat_start + SAMPLE_TEXT - skipped;
+    memcpy(sample->tokens + sample->repeat_start, sample->tokens + skipped,
+           (SAMPLE_TEXT - skipped) * sizeof(int32_t));
+    return 0;
+}
+
+int samples_write(struct sample samples[SAMPLE_COUNT], const struct loaded *loaded,
+                  const struct reporter *reporter, struct error *err)
+{
+    CLEANUP(writing_free) struct writing *writing = calloc(1, sizeof *writing);
+    if (!writing)
+        return error_memory(err);
+    writing->loaded = loaded;
+    TRY(model_reserve_pages(loaded->model, SAMPLE_COUNT * TEXT_PAGES, err));
+    for (int i = 0; i < SAMPLE_COUNT; i++)
+        TRY(open_text(writing, &samples[i], i, err));
+    for (int end = 1; end < SAMPLE_TEXT; end++) {
+        for (int i = 0; i < SAMPLE_COUNT; i++) {
+            writing->batch.slices[i].start = end - 1;
+            writing->batch.slices[i].end = end;
+        }
+        TRY(model_run(loaded->model, &writing->batch, pick_token, writing, err));
+        report_progress(reporter, "writing samples to fit on", end, SAMPLE_TEXT - 1);
+    }
+    for (int i = 0; i < SAMPLE_COUNT; i++)
+        TRY(add_repeat(&samples[i], loaded->tokenizer, err));
+    return 0;
+}

@@ -1,0 +1,21 @@
+/* The data that an adapter is fitted on: texts that the model writes itself, with a fixed seed,
+ * each followed by a request to repeat it and by the text again. */
+#pragma once
+
+#include "engine/loaded.h"
+
+enum {
+    SAMPLE_COUNT = 24,
+    SAMPLE_TEXT = 384,
+    SAMPLE_REQUEST = 64, /* at most */
+    SAMPLE_CAPACITY = 2 * SAMPLE_TEXT + SAMPLE_REQUEST,
+};
+
+struct sample {
+    int32_t tokens[SAMPLE_CAPACITY];
+    int repeat_start, end;
+};
+
+/* Takes over the model's pages. */
+int samples_write(struct sample samples[SAMPLE_COUNT], const struct loaded *loaded,
+                  const struct reporter *reporter, struct error *err);
