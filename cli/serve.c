@@ -38,8 +38,8 @@ static void on_ready(void *context)
 
 static void on_draining(void *context)
 {
-    (void)context;
-    notify_stopping();
+    const struct daemon *daemon = context;
+    notify_stopping(daemon->settings.server.drain_time ?: SERVER_DEFAULT_DRAIN_SECONDS);
 }
 
 static void on_tick(void *context)

@@ -5,7 +5,7 @@
 
 #include <systemd/sd-daemon.h>
 
-enum { TICKS_PER_TIMEOUT = 8, EXTENSION_SECONDS = 300 };
+enum { TICKS_PER_TIMEOUT = 8, EXTENSION_SECONDS = 300, EXIT_SECONDS = 5 };
 
 int notify_inherited_socket(int *fd, struct error *err)
 {
@@ -37,9 +37,10 @@ void notify_ready(const char *model, const char *url)
     sd_notifyf(0, "READY=1\nSTATUS=%s", status.message);
 }
 
-void notify_stopping(void)
+void notify_stopping(double drain_time)
 {
-    sd_notify(0, "STOPPING=1\nSTATUS=Finishing the running requests");
+    sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%.0f\nSTATUS=Finishing the running requests",
+               1e6 * (drain_time + EXIT_SECONDS));
 }
 
 struct watchdog watchdog_open(void)

@@ -11,7 +11,8 @@ int notify_inherited_socket(int *fd, struct error *err);
 void notify_progress(const char *task, double done, double total);
 
 void notify_ready(const char *model, const char *url);
-void notify_stopping(void);
+/* Asks for `drain_time` seconds, and a few more, before the process is killed. */
+void notify_stopping(double drain_time);
 
 struct watchdog {
     double interval; /* between calls of watchdog_tick(); 0 if systemd keeps no watch */
