@@ -38,6 +38,7 @@ include engine/text/module.am
 include engine/train/module.am
 include proto/module.am
 include server/module.am
+include server/playground/module.am
 include cli/module.am
 include systemd/module.am
 include tests/module.am
