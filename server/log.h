@@ -3,6 +3,6 @@
 
 #include <syslog.h>
 
-/* Writes one line, from any thread. `priority` is LOG_ERR, LOG_WARNING, LOG_NOTICE or LOG_INFO.
+/* Writes one line, from any thread. `priority` is one of syslog's, such as LOG_INFO.
  * Control characters become '?', and a line is cut at about 1,000 bytes. */
 void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -1,0 +1,41 @@
+/* A POST, from its whole body to its reply. call.c takes it as far as its tokens, and generation.c
+ * from there. */
+#pragma once
+
+#include "server/exchange.h"
+#include "server/prepare.h"
+
+#define CALL_STOPPING ((struct wire_error){.status = 503, .message = "the server is stopping"})
+
+struct call {
+    struct server *server;
+    struct exchange *exchange; /* NULL once it has its reply, or has gone */
+    char id[17];
+    double arrival, began; /* of the first byte, and of our work on the whole body */
+    struct wire_budget budget;
+    struct alarm alarm;
+
+    /* While `working`, another thread owns `work`. */
+    struct preparation work;
+    uv_work_t task;
+    bool working, parsed;
+    size_t body_size;
+
+    struct job *job;
+    struct engine_forecast forecast;
+    int unfinished, generated;
+    double cut_at; /* the deadline, less the time to send the reply; 0 for none */
+    bool was_cut;
+    LIST_ENTRY(call) link;
+};
+
+void call_start(struct exchange *exchange, enum wire_form form);
+
+/* These free the call, now or when its thread is done. call_end() follows a finished reply. */
+void call_end(struct call *call);
+void call_refuse(struct call *call, const struct wire_error *error);
+/* With the status that suits a negative error code. */
+void call_fail(struct call *call, int code, const struct error *err);
+
+/* Ends every call as a deadline would. */
+void calls_cut(struct server *server);
