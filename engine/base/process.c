@@ -1,0 +1,33 @@
+#include "engine/base/process.h"
+
+#include <linux/sched.h>
+#include <stdint.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void ask_for_short_slice(void)
+{
+    struct { /* glibc lacks sched_attr, and the kernel's header for it clashes with <sched.h> */
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) < 0 ||
+        attributes.policy != SCHED_NORMAL)
+        return;
+    attributes.flags = SCHED_FLAG_RESET_ON_FORK;
+    attributes.runtime_ns = 100000;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}

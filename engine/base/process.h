@@ -1,0 +1,9 @@
+/* What a thread that must answer on time asks of the kernel. A refusal is harmless, and ignored. */
+#pragma once
+
+/* Since Linux 6.12, a waking thread with a shorter slice than the running one preempts it, so it
+ * does not wait for a worker's turn to end. Threads that it starts do not inherit this. */
+void ask_for_short_slice(void);
+
+/* The usual soft limit of 1,024 exists for select(), which nothing here calls. */
+void raise_descriptor_limit(void);
