@@ -29,6 +29,7 @@ include engine/adapt/module.am
 include engine/base/module.am
 include engine/batch/module.am
 include engine/checkpoint/module.am
+include engine/eval/module.am
 include engine/hub/module.am
 include engine/kernels/module.am
 include engine/model/module.am

@@ -4,3 +4,5 @@
 int command_serve(int argc, char **argv);
 int command_generate(int argc, char **argv);
 int command_pull(int argc, char **argv);
+int command_eval(int argc, char **argv);
+int command_bench(int argc, char **argv);
