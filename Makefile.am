@@ -48,3 +48,8 @@ include tests/module.am
 print-cppflags:
 	@echo $(AM_CPPFLAGS)
 .PHONY: print-cppflags
+
+EXTRA_DIST += debian
+dist_doc_DATA = $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/README.md $(srcdir)/docs/*.*))
+examplesdir = $(docdir)/examples
+dist_examples_DATA = docs/examples/alerts.yml docs/examples/nginx.conf

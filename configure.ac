@@ -24,6 +24,7 @@ AC_ARG_WITH([sanitizers],
     [SANITIZE="-fsanitize=$withval -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZE])
 
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
