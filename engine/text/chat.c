@@ -10,6 +10,7 @@
 /* A rendering's limits grow with its messages, at several times what real templates need. */
 enum {
     MAX_TEMPLATE_BYTES = 1 << 20,
+    MAX_CONFIG_BYTES = 32 << 20,
     BASE_STEPS = 1 << 20,
     STEPS_PER_MESSAGE = 4096,
     STEPS_PER_BYTE = 16,
@@ -28,14 +29,12 @@ struct chat {
     struct value tokens[COUNT_OF(token_names)];
 };
 
-DEFINE_CLEANUP(json_t *, json_decref)
-
 /* Leaves *root NULL if there is no such file. */
 static int read_optional(json_t **root, const char *folder, const char *name, struct error *err)
 {
     char path[PATH_MAX];
     TRY(path_format(path, err, "%s/%s", folder, name));
-    int status = json_object_read(root, path, err);
+    int status = json_file_load(root, path, MAX_CONFIG_BYTES, err);
     return status == -ENOENT ? 0 : status;
 }
 
@@ -60,8 +59,10 @@ static int read_template(struct chat *chat, const char *folder, const json_t *co
     int status = file_read(&file, path, MAX_TEMPLATE_BYTES, err);
     if (status < 0 && status != -ENOENT)
         return status;
-    struct text source = status < 0 ? configured_template(config)
-                                    : text_without_mark((struct text){file.data, file.size});
+    struct text source =
+        status < 0 ? configured_template(config) : (struct text){file.data, file.size};
+    if (status == 0 && !strncmp(file.data, "\xef\xbb\xbf", 3)) /* a byte-order mark */
+        source = text_from(source, 3);
     if (!source.size)
         return error_set(err, -ENOENT, "the model has no chat template");
     if (source.size > MAX_TEMPLATE_BYTES)

@@ -1,36 +1,5 @@
 #include "engine/text/json_fields.h"
 
-#include "engine/base/file.h"
-#include "engine/base/macros.h"
-#include "engine/text/utf8.h"
-
-#include <math.h>
-#include <string.h>
-
-enum { MAX_FILE_BYTES = 128 << 20 };
-
-struct text text_without_mark(struct text text)
-{
-    return text_from(text, text.size >= 3 && !memcmp(text.data, "\xef\xbb\xbf", 3) ? 3 : 0);
-}
-
-int json_object_read(json_t **root, const char *path, struct error *err)
-{
-    CLEANUP(text_release) struct text_buffer file = {0};
-    TRY(file_read(&file, path, MAX_FILE_BYTES, err));
-    struct text text = text_without_mark((struct text){file.data, file.size});
-    json_error_t fault;
-    *root = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
-    if (!*root) {
-        int readable = (int)utf8_valid_size((struct text){fault.text, strlen(fault.text)});
-        return error_set(err, -EINVAL, "%s: line %d: %.*s", path, fault.line, readable, fault.text);
-    }
-    if (json_is_object(*root))
-        return 0;
-    json_decref(TAKE(*root));
-    return error_set(err, -EINVAL, "%s: not a JSON object", path);
-}
-
 json_t *json_member(const json_t *object, const char *key)
 {
     json_t *member = json_object_get(object, key);
@@ -61,6 +30,6 @@ struct text json_text(const json_t *string)
 
 int32_t json_id(const json_t *number, int32_t limit)
 {
-    double value = json_is_number(number) ? json_number_value(number) : -1;
-    return value >= 0 && value < limit && value == floor(value) ? (int32_t)value : -1;
+    int64_t id;
+    return json_whole_number(&id, number, 0, limit - 1) ? (int32_t)id : -1;
 }

@@ -14,10 +14,22 @@ enum {
     CODE_BITS = 21,
 };
 
-/* Characters that take no part in normalizing. */
+/* Characters that take no part in normalizing. `tokenizers` has the tables of Unicode 9, and leaves
+ * later marks alone. U+11A7 is here because utf8proc would swallow it after a Hangul syllable. */
+static const int32_t inert_ranges[][2] = {
+    {0x7fd, 0x7fd},     {0x898, 0x89f},     {0x8ca, 0x8d3},     {0x9fe, 0x9fe},
+    {0xc3c, 0xc3c},     {0xd3b, 0xd3c},     {0xeba, 0xeba},     {0x11a7, 0x11a7},
+    {0x1715, 0x1715},   {0x1abf, 0x1ace},   {0x1df6, 0x1dfa},   {0xa82c, 0xa82c},
+    {0x10d24, 0x10fff}, {0x11070, 0x11070}, {0x1133b, 0x1133b}, {0x1145e, 0x1145e},
+    {0x11839, 0x11a99}, {0x11d42, 0x11f42}, {0x16ff0, 0x16ff1}, {0x1e08f, 0x1e4ef},
+};
+
 static bool is_inert(int32_t code)
 {
-    return code == 0x11a7; /* utf8proc would swallow it after a Hangul syllable */
+    for (size_t i = 0; i < COUNT_OF(inert_ranges) && code >= inert_ranges[i][0]; i++)
+        if (code <= inert_ranges[i][1])
+            return true;
+    return false;
 }
 
 static unsigned mark_class(int32_t code)

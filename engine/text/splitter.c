@@ -13,6 +13,9 @@ enum { MAX_STAGES = 16 };
 static const char byte_level_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
+/* Digits asks Rust's own tables, which also have the numbers of Unicode 17. */
+#define DIGIT "[\\p{N}\U00011de0-\U00011de9\U00016ff4-\U00016ff6]"
+
 struct splitter {
     struct pattern stages[MAX_STAGES];
     int count;
@@ -65,7 +68,7 @@ static int add_stages(struct splitter *splitter, const json_t *config, struct er
     if (json_has_type(config, "Split"))
         return add_split(splitter, config, err);
     if (json_has_type(config, "Digits")) {
-        const char *digits = json_flag(config, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
+        const char *digits = json_flag(config, "individual_digits", false) ? DIGIT : DIGIT "+";
         return add_stage(splitter, text_of(digits), false, err);
     }
     if (!json_has_type(config, "ByteLevel"))

@@ -9,7 +9,7 @@
 
 #include <malloc.h>
 
-enum { MAX_FRAME = 16, FRAME_TEXT = -1 };
+enum { MAX_FILE_BYTES = 128 << 20, MAX_FRAME = 16, FRAME_TEXT = -1 };
 
 struct tokenizer {
     struct bpe *bpe;
@@ -107,20 +107,24 @@ static int configure(struct tokenizer *tokenizer, const json_t *root, struct err
     return read_processor(tokenizer, json_member(root, "post_processor"), err);
 }
 
-int tokenizer_open(struct tokenizer **tokenizer, const char *path, struct error *err)
+int tokenizer_from_json(struct tokenizer **tokenizer, const json_t *root, struct error *err)
 {
     CLEANUP(tokenizer_close) struct tokenizer *opened = calloc(1, sizeof *opened);
     if (!opened)
         return error_memory(err);
-    json_t *root;
-    TRY(json_object_read(&root, path, err));
-    int status = configure(opened, root, err);
-    json_decref(root);
-    malloc_trim(0); /* the parsed file took many times the tables' memory, in small blocks */
-    if (status < 0)
-        return error_wrap(err, status, "%s", path);
+    TRY(configure(opened, root, err));
     *tokenizer = TAKE(opened);
     return 0;
+}
+
+int tokenizer_open(struct tokenizer **tokenizer, const char *path, struct error *err)
+{
+    json_t *root;
+    TRY(json_file_load(&root, path, MAX_FILE_BYTES, err));
+    int status = tokenizer_from_json(tokenizer, root, err);
+    json_decref(root);
+    malloc_trim(0); /* the parsed file took many times the tables' memory, in small blocks */
+    return status < 0 ? error_wrap(err, status, "%s", path) : 0;
 }
 
 void tokenizer_close(struct tokenizer *tokenizer)

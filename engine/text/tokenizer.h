@@ -9,6 +9,7 @@
 
 enum { TOKENIZER_MAX_TEXT_BYTES = 1 << 29 };
 
+struct json_t;
 struct tokenizer;
 
 enum encode_flags {
@@ -17,6 +18,7 @@ enum encode_flags {
 };
 
 int tokenizer_open(struct tokenizer **tokenizer, const char *path, struct error *err);
+int tokenizer_from_json(struct tokenizer **tokenizer, const struct json_t *root, struct error *err);
 void tokenizer_close(struct tokenizer *tokenizer);
 DEFINE_CLEANUP(struct tokenizer *, tokenizer_close)
 
