@@ -147,6 +147,8 @@ static int read_merges(struct bpe *bpe, const json_t *merges, struct error *err)
             continue;
         if (joined.failed)
             return error_memory(err);
+        if (!middle || middle == joined.size)
+            continue; /* no symbol is empty */
         struct text both = {joined.data, joined.size};
         struct merge merge = {.left = *token_slot(bpe, text_slice(both, 0, middle)),
                               .right = *token_slot(bpe, text_from(both, middle)),

@@ -41,8 +41,10 @@ END_TEST
 static void append_random(struct text_buffer *out, struct random *random, int pieces, int choices)
 {
     static const char *const alphabet[] = {"a", "b", "é", "\xe2", "\x82", "\xf0\x9f"};
-    for (int i = 1 + random_below(random, pieces); i > 0; i--)
+    int count = 1 + random_below(random, pieces);
+    do
         text_printf(out, "%s", alphabet[random_below(random, choices)]);
+    while (--count);
 }
 
 /* After every token, compares the stream with a search of all the text so far. */

@@ -119,10 +119,12 @@ static struct node *parse_body(struct parser *parser)
 
 const struct node *template_parse(struct job *job, struct text source)
 {
-    struct parser parser = {0};
-    lexer_start(&parser.lexer, job, source);
-    const struct node *tree = parse_body(&parser);
-    if (parser.lexer.kind != TOKEN_END)
-        lexer_unexpected(&parser.lexer, "no more closing tags");
+    struct parser *parser = job_allocate(job, 1, sizeof *parser);
+    if (!parser)
+        return NULL;
+    lexer_start(&parser->lexer, job, source);
+    const struct node *tree = parse_body(parser);
+    if (parser->lexer.kind != TOKEN_END)
+        lexer_unexpected(&parser->lexer, "no more closing tags");
     return job->status ? NULL : tree;
 }
