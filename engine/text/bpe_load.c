@@ -93,7 +93,7 @@ static int read_vocab(struct bpe *bpe, json_t *vocab, struct error *err)
         if (bpe->bytes.failed)
             return error_memory(err);
         bpe->spans[id] = (struct token_span){(uint32_t)start, (uint32_t)(bpe->bytes.size - start)};
-        if (reachable && *spelling)
+        if (reachable && bpe->bytes.size > start)
             *token_slot(bpe, bpe_bytes(bpe, id)) = id;
     }
     return 0;
