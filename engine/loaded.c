@@ -71,6 +71,33 @@ static int choose_chunk_sizes(struct loaded *loaded, const struct engine_options
     return 0;
 }
 
+/* Any mix of prose, code and figures would do: only each channel's typical size is taken from it.
+ */
+static const char ordinary_text[] =
+    "The old bridge over the Tay was opened in June 1878 and fell in a storm eighteen months "
+    "later. "
+    "Engineers blamed the wind, poor castings and careless upkeep.\n\n"
+    "\"Why didn't anyone check it?\" she asked. \"I'm sure they meant to,\" he said, \"but we were "
+    "all busy, and it looked fine.\"\n\n"
+    "def mean(values):\n    if not values:\n        raise ValueError(\"empty list\")\n"
+    "    return sum(values) / len(values)\n\n"
+    "Cells turn glucose into energy in three stages. If 4x + 7 = 31, then x = 6.\n"
+    "- Flour: 500 g ($1.20)\n- Milk: 0.3 litres\n\n"
+    "Le train part \u00e0 midi. \u4eca\u5929\u5929\u6c14\u5f88\u597d\u3002 "
+    "Shares rose sharply on Tuesday after the central bank said that it would keep rates "
+    "unchanged, "
+    "although several members of its board had argued for a cut.";
+
+static int balance(const struct loaded *loaded, struct error *err)
+{
+    struct tokens tokens;
+    struct text text = {ordinary_text, sizeof ordinary_text - 1};
+    TRY(tokenizer_encode(&tokens, loaded->tokenizer, text, ENCODE_ADD_SPECIAL, err));
+    int status = model_balance(loaded->model, tokens.ids, tokens.count, err);
+    free(tokens.ids);
+    return status;
+}
+
 static int open_model(struct loaded *loaded, const struct engine_options *options,
                       struct error *err)
 {
@@ -81,6 +108,7 @@ static int open_model(struct loaded *loaded, const struct engine_options *option
         .vocabulary = tokenizer_size(loaded->tokenizer),
     };
     TRY(model_open(&loaded->model, loaded->checkpoint, &model_options, loaded->pool, err));
+    TRY(balance(loaded, err));
     TRY(checkpoint_hash(loaded->hash, loaded->checkpoint, loaded->cache_folder, err));
     bool dense = !checkpoint_spec(loaded->checkpoint)->summarises;
     if (dense && loaded->chunk_sizes[loaded->chunk_size_count - 1] > 1)

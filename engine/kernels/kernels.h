@@ -122,6 +122,8 @@ struct kernels {
     /* Make an operand: of floats, or of attention's output, which is rotated as its values are. */
     void (*encode)(void *out, enum format format, const float *x, int blocks);
     void (*encode_mean)(void *out, enum format format, const struct partial *partial, int blocks);
+    /* Adds the squares of the numbers that a block was encoded from. */
+    void (*add_energy)(float energy[BLOCK], const struct int8_block *block);
     /* Stores a row of weights, or a key, as a panel's column. Overwrites `x`. */
     void (*pack_column)(char *panel, enum format format, int column, float *x, int blocks);
     /* Stores a value in the second panel of a cache block. Overwrites `x`. */

@@ -7,7 +7,8 @@ enum { TASKS_PER_THREAD = 8, MIN_TASK_ROWS = 24, ROW_GRAIN = 6 };
 void matrix_place(struct matrix *matrix, struct arena *arena, enum format format, int blocks,
                   int groups, int group_panels)
 {
-    *matrix = (struct matrix){format, blocks, groups, group_panels, NULL, NULL};
+    *matrix = (struct matrix){
+        .format = format, .blocks = blocks, .groups = groups, .group_panels = group_panels};
     ARENA_PLACE(arena, matrix->data, matrix_bytes(matrix));
 }
 
@@ -54,7 +55,7 @@ static void multiply_group(void *context, int task, int worker)
     const struct multiplication *job = plan->job;
     const struct matrix *matrix = job->matrix;
     int group = task / plan->splits, first_row = task % plan->splits * plan->split_rows;
-    size_t stride = job->operand_stride ?: operand_bytes(matrix->format, matrix->blocks);
+    size_t stride = operand_bytes(matrix->format, matrix->blocks);
     size_t group_width = (size_t)matrix->group_panels * BLOCK;
     size_t out_stride = job->reader ? group_width : matrix->groups * group_width;
     float *outputs = job->reader ? compute_scratch(plan->compute, worker)
@@ -82,6 +83,16 @@ static void multiply_group(void *context, int task, int worker)
         job->reader(job->context, group, first_row, product.rows, outputs);
 }
 
+static void measure_inputs(void *context, int block, int worker)
+{
+    (void)worker;
+    const struct plan *plan = context;
+    const struct matrix *matrix = plan->job->matrix;
+    const struct int8_block *inputs = (const struct int8_block *)plan->job->operand + block;
+    for (int row = 0; row < plan->job->rows; row++, inputs += matrix->blocks)
+        plan->compute->kernels->add_energy(matrix->balance + (size_t)block * BLOCK, inputs);
+}
+
 void matrix_multiply(const struct compute *compute, const struct multiplication *job)
 {
     if (!job->rows)
@@ -91,5 +102,7 @@ void matrix_multiply(const struct compute *compute, const struct multiplication 
     int splits = MAX(MIN(wanted, job->rows / MIN_TASK_ROWS), 1);
     int split_rows = ROUND_UP(DIV_UP(job->rows, splits), ROW_GRAIN);
     struct plan plan = {compute, job, DIV_UP(job->rows, split_rows), split_rows};
+    if (job->matrix->balance)
+        pool_run(compute->pool, job->matrix->blocks, measure_inputs, &plan);
     pool_run(compute->pool, groups * plan.splits, multiply_group, &plan);
 }

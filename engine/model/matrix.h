@@ -28,6 +28,9 @@ struct matrix {
     int groups, group_panels;
     char *data;
     const struct matrix *next; /* the one that is usually read after it, to prefetch */
+    /* While the model is being balanced, a number for each input: products add the inputs' squares
+     * to it, and packing multiplies the weights by it. Otherwise NULL. */
+    float *balance;
 };
 
 void matrix_place(struct matrix *matrix, struct arena *arena, enum format format, int blocks,
@@ -42,7 +45,6 @@ struct multiplication {
     const struct matrix *matrix;
     int rows;
     const char *operand;
-    size_t operand_stride; /* 0 for rows that follow one another */
     /* Outputs go to `reader` if there is one, and else to rows of `out`. */
     group_reader *reader;
     void *context;

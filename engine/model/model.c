@@ -96,8 +96,9 @@ static void place(struct model *model, struct formats formats)
     ARENA_PLACE(arena, model->logits, (size_t)LOGIT_ROWS * model->output.groups * BLOCK);
 }
 
-static int load(struct model *model, const struct checkpoint *checkpoint, struct error *err)
+int model_pack(struct model *model, struct error *err)
 {
+    const struct checkpoint *checkpoint = model->checkpoint;
     model->embedding = checkpoint_tensor(checkpoint, STACK_DECODER, 0, WEIGHT_EMBEDDING);
     model->first_summary = checkpoint_tensor(checkpoint, STACK_DECODER, 0, WEIGHT_FIRST_SUMMARY);
     model->separator = checkpoint_tensor(checkpoint, STACK_DECODER, 0, WEIGHT_SEPARATOR);
@@ -141,6 +142,7 @@ int model_open(struct model **out, const struct checkpoint *checkpoint,
     struct formats formats;
     TRY(choose_formats(&formats, spec, options, err));
     TRY(choose_kernels(&model->compute.kernels, options->kernels, err));
+    model->checkpoint = checkpoint;
     model->compute.pool = pool;
     model->info.spec = spec;
     model->info.vocabulary = options->vocabulary ?: spec->vocabulary;
@@ -152,7 +154,7 @@ int model_open(struct model **out, const struct checkpoint *checkpoint,
                          machine_memory() / 1000000);
     TRY(arena_map(&model->arena, err));
     place(model, formats);
-    TRY(load(model, checkpoint, err));
+    TRY(model_pack(model, err));
     describe(model, formats);
     *out = TAKE(model);
     return 0;

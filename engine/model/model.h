@@ -36,6 +36,10 @@ int model_open(struct model **model, const struct checkpoint *checkpoint,
 void model_close(struct model *model);
 DEFINE_CLEANUP(struct model *, model_close)
 
+/* Packs a dense model's quantized weights again, more accurately, from what it sees of their inputs
+ * on some ordinary text. Takes over the pages. */
+int model_balance(struct model *model, const int32_t *tokens, int count, struct error *err);
+
 const struct model_info *model_info(const struct model *model);
 
 /* Replaces the cache by pages 0 to count - 1. A page costs memory only once it is written; one

@@ -29,6 +29,13 @@ static int shrink(float *row, int count, int factor)
     return count / factor;
 }
 
+static void scale_inputs(float *restrict row, const float *restrict scales, int blocks)
+{
+    for (; blocks > 0; blocks--, row += BLOCK, scales += BLOCK)
+        for (int i = 0; i < BLOCK; i++)
+            row[i] *= scales[i];
+}
+
 struct packing {
     const struct matrix *matrix;
     const struct source *source;
@@ -50,6 +57,8 @@ static int pack_panel(void *context, int panel, int worker, struct error *err)
             TRY(tensor_read(stored, source->tensor, row, 1, err));
             int count = shrink(stored, source->tensor->columns, source->shrink);
             spread(padded, stored, count, source->columns);
+            if (matrix->balance)
+                scale_inputs(padded, matrix->balance, matrix->blocks);
         }
         job->compute->kernels->pack_column(out, matrix->format, column, padded, matrix->blocks);
     }

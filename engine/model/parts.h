@@ -10,6 +10,7 @@ struct model {
     struct model_info info;
     struct arena arena, page_arena;
     struct compute compute;
+    const struct checkpoint *checkpoint;
 
     const struct tensor *embedding, *first_summary, *separator;
     struct stack_weights stack;
@@ -22,3 +23,6 @@ struct model {
     struct choice *choices;
     float *logits;
 };
+
+/* Reads the checkpoint into the places that the model has for it. */
+int model_pack(struct model *model, struct error *err);

@@ -31,8 +31,8 @@ INLINE float best_int4_scale(const floats *x)
 {
     float spread = sqrtf(dot((const float *)x, (const float *)x, 1) / BLOCK) + SMALLEST_PEAK;
     float best = spread, best_gain = 0;
-    for (int trial = 0; trial < 8; trial++) {
-        float factor = (float)(38 + 3 * trial) / spread;
+    for (int trial = 0; trial < 3; trial++) {
+        float factor = (float)(42 + 6 * trial) / spread;
         floats agreement = {0}, energy = {0};
         UNROLL
         for (int i = 0; i < VECTORS; i++) {

@@ -90,6 +90,17 @@ static void encode_mean(void *out, enum format format, const struct partial *par
     }
 }
 
+static void add_energy(float energy[BLOCK], const struct int8_block *block)
+{
+    alignas(64) float x[BLOCK];
+    for (int i = 0; i < BLOCK; i++)
+        x[i] = (float)block->values[i] * block->scale;
+    floats v[VECTORS];
+    rotate(v, x); /* the rotation is its own inverse */
+    for (int i = 0; i < VECTORS; i++)
+        ((floats *)energy)[i] += v[i] * v[i];
+}
+
 /* Rotates a row in place, and returns the scale that takes it to int8. */
 static float rotate_row(float *x, int blocks)
 {

@@ -53,6 +53,7 @@ static double spin_multiply(int rounds)
         .exponentiate = exponentiate,        \
         .encode = encode,                    \
         .encode_mean = encode_mean,          \
+        .add_energy = add_energy,            \
         .pack_column = pack_column,          \
         .pack_value = pack_value,            \
         .multiply = multiply,                \
