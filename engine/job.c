@@ -76,7 +76,7 @@ static void job_end(struct job *job, enum engine_finish finish)
         stream_end(&job->streams[i], finish, false);
 }
 
-void job_fail(struct job *job, const struct error *err)
+void job_abort(struct job *job, const struct error *err)
 {
     job->failure = *err;
     job_end(job, FINISH_FAILED);
@@ -127,7 +127,7 @@ bool stream_advance(struct stream *stream, double now)
     stream->published = sequence->count;
     enum engine_finish finish = job->generates ? extend_reply(stream) : FINISH_LENGTH;
     if (stream->text.failed)
-        job_fail(job, &(struct error){"out of memory"});
+        job_abort(job, &(struct error){"out of memory"});
     else if (finish)
         stream_end(stream, finish, job->generates);
     return true;
@@ -189,7 +189,7 @@ static void copy_text(struct job *job, struct engine_event *event)
         return;
     }
     struct stream *stream = &job->streams[event->prompt];
-    job_fail(job, &(struct error){"out of memory"});
+    job_abort(job, &(struct error){"out of memory"});
     stream->taken = stream->published;
     stream->finish_taken = true;
     *event =

@@ -73,7 +73,7 @@ DEFINE_CLEANUP(struct job *, job_free)
 
 /* Publishes what the step gave. Returns whether there is a new event. */
 bool stream_advance(struct stream *stream, double now);
-void job_fail(struct job *job, const struct error *err);
+void job_abort(struct job *job, const struct error *err);
 
 /* The engine's thread. */
 void *step_loop(void *engine);

@@ -61,7 +61,7 @@ static bool commit(struct engine *engine, const struct batch *batch, const struc
         struct stream *stream = batch->slices[i].owner;
         struct job *job = stream->job;
         if (failure)
-            job_fail(job, failure);
+            job_abort(job, failure);
         news |= stream_advance(stream, now);
         if (--job->slices_running == 0 && job->released)
             job_free(job);
