@@ -145,7 +145,8 @@ void exchange_reply(struct exchange *exchange, unsigned status, struct text_buff
         body->data = NULL;
         queue(exchange, status, response, "application/json", headers);
     } else {
-        queue(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, out_of_memory(), "application/json", NULL);
+        static const struct header retry[] = {{"Retry-After", "1"}, {0}};
+        queue(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, out_of_memory(), "application/json", retry);
     }
     text_release(body);
     finish(exchange);

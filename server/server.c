@@ -1,51 +1,20 @@
 /* The event loop, its signals, and the phases of a stop. Nothing on this thread waits. */
 #include "server/state.h"
 
+#include "engine/base/process.h"
 #include "server/embedded.h"
 #include "server/generation.h"
 #include "server/http.h"
 #include "server/log.h"
 #include "server/page.h"
 
-#include <linux/sched.h>
 #include <math.h>
 #include <sys/random.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static const double DEFAULT_RECEIVE_TIME = 30;
 static const double FIRST_REQUEST_TIME = 0.25; /* for a client that connected just before a stop */
 static const double LAST_REPLY_TIME = 1;       /* for replies to leave once they were cut */
-
-/* Since Linux 6.12, a waking thread with a shorter slice than the running one preempts it, so a
- * deadline does not wait for a worker's turn to end. Older kernels ignore the request. */
-static void ask_for_short_slice(void)
-{
-    struct { /* glibc lacks sched_attr, and the kernel's header for it clashes with <sched.h> */
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime_ns, deadline_ns, period_ns;
-    } attributes = {0};
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) < 0 ||
-        attributes.policy != SCHED_NORMAL)
-        return;
-    attributes.flags = SCHED_FLAG_RESET_ON_FORK; /* libuv's pool must not inherit it */
-    attributes.runtime_ns = 100000;
-    syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
-/* The usual soft limit of 1,024 exists for select(), which nothing here calls. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 static void call_hook(const struct server *server, void (*hook)(void *context))
 {

@@ -40,9 +40,8 @@ static void check_reply(const struct wire_request *request, struct wire_text byt
     enum { TOKENS = 6 };
     static const float logprobs[TOKENS] = {0, -1e-30F, -2.5F, -INFINITY, -1e30F, -7};
     struct wire_heading heading = {"id", "a \"model\"", 0, 1, 1, true, request->sampling.seed};
-    struct wire_report report = {.latency_budget_ms = request->budget.latency_ms,
-                                 .first_token = NAN,
-                                 .outcome = "complete"};
+    struct wire_report report = {
+        .latency_budget_ms = request->budget.latency_ms, .first_token = NAN, .outcome = "complete"};
     CLEANUP(text_release) struct text_buffer out = {0};
     struct wire_reply *reply = wire_reply_new(&request->style, &heading);
     if (request->style.echo)

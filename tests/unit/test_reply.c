@@ -40,11 +40,10 @@ START_TEST(a_plain_reply_is_text_and_budget)
     const struct wire_event events[] = {{.token = {5}, .text = TEXT("é\n")},
                                         {.token = {-1}, .text = TEXT("!"), .finish = WIRE_LENGTH}};
     CLEANUP(text_release) struct text_buffer out = reply_to((struct wire_style){0}, events, 2);
-    ck_assert_str_eq(out.data,
-                     "{\"generated_text\":\"é\\n!\",\"budget\":{\"chunk_size\":16,"
-                     "\"latency_budget_ms\":800,\"predicted_ms\":702,\"elapsed_ms\":688,"
-                     "\"queue_ms\":3,\"first_token_ms\":null,\"cached_tokens\":0,"
-                     "\"cache_bytes\":4096,\"outcome\":\"deadline\"}}\n");
+    ck_assert_str_eq(out.data, "{\"generated_text\":\"é\\n!\",\"budget\":{\"chunk_size\":16,"
+                               "\"latency_budget_ms\":800,\"predicted_ms\":702,\"elapsed_ms\":688,"
+                               "\"queue_ms\":3,\"first_token_ms\":null,\"cached_tokens\":0,"
+                               "\"cache_bytes\":4096,\"outcome\":\"deadline\"}}\n");
 }
 END_TEST
 

@@ -154,13 +154,14 @@ END_TEST
 
 START_TEST(neutral_and_unknown_keys_pass)
 {
-    ck_assert_ok(parse(WIRE_FORM_CHAT,
-                       "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}], \"n\": 1.0,"
-                       "\"best_of\": 1, \"tools\": [], \"tool_choice\": \"None\", \"suffix\": \"\","
-                       "\"logit_bias\": {}, \"response_format\": {\"type\": \"text\"}, \"stop\": \"\","
-                       "\"cache_prompt\": false, \"thinking_budget\": 9, \"chunk_id\": 1,"
-                       "\"latency_budget\": null, \"modalities\": [\"text\"]}"),
-                 err);
+    ck_assert_ok(
+        parse(WIRE_FORM_CHAT,
+              "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}], \"n\": 1.0,"
+              "\"best_of\": 1, \"tools\": [], \"tool_choice\": \"None\", \"suffix\": \"\","
+              "\"logit_bias\": {}, \"response_format\": {\"type\": \"text\"}, \"stop\": \"\","
+              "\"cache_prompt\": false, \"thinking_budget\": 9, \"chunk_id\": 1,"
+              "\"latency_budget\": null, \"modalities\": [\"text\"]}"),
+        err);
     ck_assert_int_eq(request.stop_count, 0);
     ck_assert_double_eq(request.budget.latency_ms, 0);
 }
