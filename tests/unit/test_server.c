@@ -47,7 +47,9 @@ static void *run(void *unused)
 {
     struct error err;
     on_loop = true;
-    ck_assert_ok(server_run(server, &engine, &err), err);
+    int status = server_run(server, &engine, &err);
+    on_loop = false;
+    ck_assert_ok(status, err);
     return unused;
 }
 
