@@ -124,8 +124,9 @@ int serve_settings_key(char key[API_KEY_LIMIT + 1], const struct serve_settings 
     if (settings->api_key_file)
         return read_key(key, settings->api_key_file, err);
 
+    /* A unit's ExecReload runs --check, and systemd 252 denies it the credentials. */
     const char *credentials = getenv("CREDENTIALS_DIRECTORY");
-    if (!credentials)
+    if (!credentials || settings->check)
         return 0;
     char path[PATH_MAX];
     TRY(path_format(path, err, "%s/catd.api-key", credentials));

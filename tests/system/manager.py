@@ -87,7 +87,7 @@ class Manager:
         done = subprocess.run(
             self.command(*arguments), capture_output=True, text=True, timeout=PATIENCE
         )
-        assert done.returncode == 0 or not check, done.stderr + self.journal()
+        assert done.returncode == 0 or not check, done.stderr + self.journal("-p", "notice")
         return done
 
     def show(self, name, unit="catd"):

@@ -163,7 +163,7 @@ def test_killing_a_replica_loses_only_the_stream_that_it_was_sending(proxy_to, r
     conversation = {"X-Conversation-Id": "doomed"}
     stream = long_stream(proxy.url, headers=conversation, verify=proxy.certificate)
     next(stream)
-    (victim,) = (each for each in replicas if each.metric("catd_prompt_tokens_total"))
+    (victim,) = (each for each in replicas if each.metric("catd_steps_total"))
     with ThreadPoolExecutor(1) as pool:
         victim.process.send_signal(signal.SIGSTOP)
         unanswered = pool.submit(proxy.post, conversation)
