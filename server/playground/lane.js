@@ -1,9 +1,7 @@
 // One budget: its slider, its forecast and its run. Whatever the daemon sends is set as text.
 
-const SHORTEST_MS = 10, LONGEST_MS = 120000;
-
 const clone = (id) => document.getElementById(id).content.firstElementChild.cloneNode(true);
-const twoDigits = (number) => Number(number.toPrecision(2));
+const rounded = (ms) => Math.max(1, Math.round(Number(ms.toPrecision(3))));
 const duration = (ms) => ms < 999.5 ? `${Math.round(ms)} ms` : `${(ms / 1000).toPrecision(ms < 1e6 ? 3 : 6)} s`;
 const bytes = (n) => n < 1e6 ? `${Math.ceil(n / 1e3)} kB` : `${(n / 1e6).toFixed(n < 1e7 ? 1 : 0)} MB`;
 const tokens = (n) => `${n.toLocaleString("en")} token${n === 1 ? "" : "s"}`;
@@ -23,11 +21,14 @@ function verdictText(estimate) {
   const exact = chosen.chunk_size === 1 ? ", the exact model" : "";
   const late = chosen.predicted_ms > (estimate.latency_budget_ms ?? Infinity);
   return `Buys chunk size ${chosen.chunk_size}${exact}: ` +
-    (late ? "the deadline may cut the reply." : `about ${duration(chosen.predicted_ms)}.`);
+    (late ? "the deadline may cut the reply." : `about ${duration(chosen.predicted_ms)}.`) +
+    (chosen.cached_tokens > estimate.prompt_tokens / 2 ? " The prompt is cached." : "");
 }
 
 class Lane {
   #estimating; // the AbortController of the estimate under way
+  #shortest = 10; // the ends of the slider, in milliseconds
+  #longest = 60000;
   moved = false; // whether the user has chosen this budget
 
   // `page` gives request(budget) and follow(request, reply).
@@ -39,7 +40,7 @@ class Lane {
     slider.addEventListener("input", () => {
       const position = slider.value / (slider.max - 1); // the last step is no budget at all
       this.part(".budget").value =
-        position > 1 ? "" : Math.round(SHORTEST_MS * (LONGEST_MS / SHORTEST_MS) ** position);
+        position > 1 ? "" : rounded(this.#shortest * (this.#longest / this.#shortest) ** position);
       this.#onMove();
     });
     this.part(".budget").addEventListener("input", () => this.#onMove());
@@ -54,13 +55,20 @@ class Lane {
   }
 
   setBudget(ms) {
-    this.part(".budget").value = ms ?? "";
+    this.part(".budget").value = ms ? rounded(ms) : "";
+    this.#placeSlider();
+  }
+
+  // Spreads the slider over the budgets that make a difference to this prompt.
+  fitSlider({estimates}) {
+    this.#shortest = Math.max(1, Math.min(...estimates.map((each) => each.first_token_ms)) / 2);
+    this.#longest = Math.max(50, 2 * Math.max(...estimates.map((each) => each.predicted_ms)));
     this.#placeSlider();
   }
 
   #placeSlider() {
     const slider = this.part(".slider"), last = slider.max - 1;
-    const position = Math.log(this.budget / SHORTEST_MS) / Math.log(LONGEST_MS / SHORTEST_MS);
+    const position = Math.log(this.budget / this.#shortest) / Math.log(this.#longest / this.#shortest);
     if (document.activeElement !== slider) // rounding would undo a small step by arrow key
       slider.value = this.budget > 0 ? Math.min(last, Math.round(last * position)) : slider.max;
     slider.setAttribute("aria-valuetext", this.budget ? duration(this.budget) : "No budget");

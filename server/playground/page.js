@@ -43,7 +43,8 @@ function example() {
   const winds = ["north", "south-west", "east", "north-west", "south"];
   const jobs = ["Polished the lens.", "Mended the nets.", "Painted the rail.", "Counted the puffins.",
                 "Oiled the winch.", "The supply boat came.", "Baked bread.", "Swept the stairs."];
-  const days = Math.min(80, Math.floor((info.max_total_tokens - 200) / 80));
+  const tokensPerDay = info.vocab_size > 30000 ? 30 : 85;
+  const days = Math.min(150, Math.floor((info.max_total_tokens - 200) / tokensPerDay));
   if (days < 10) return "Once upon a time, in a lighthouse by the sea,";
   const entries = Array.from({length: days}, (_, day) => `Day ${day + 1}. ${skies[day * day % 11 % 7]}, ` +
     `wind from the ${winds[day * 3 % 5]} at ${4 + day * 7 % 23} knots. ${jobs[day * 5 % 8]}`);
@@ -63,6 +64,7 @@ async function refresh() {
   $("system-field").hidden = $("history").hidden = !isChat();
   const [estimate] = await Promise.all(shownLanes().map((lane) => lane.estimate()));
   $("prompt-tokens").textContent = estimate ? tokens(estimate.prompt_tokens) : "";
+  if (estimate) lanes.forEach((lane) => lane.fitSlider(estimate));
   return estimate;
 }
 
@@ -82,20 +84,23 @@ async function loadExample() {
   if (!estimate) return;
   const times = estimate.estimates.map((forecast) => forecast.predicted_ms);
   [1.25 * Math.max(...times), 1.15 * Math.min(...times)].forEach((ms, i) => {
-    if (!lanes[i].moved) lanes[i].setBudget(twoDigits(Math.max(ms, 5 * SHORTEST_MS)));
+    if (!lanes[i].moved) lanes[i].setBudget(Math.max(ms, 50));
   });
   await refresh();
 }
 
-// The lanes take turns: together each would slow the other, and the comparison would be unfair.
+// The lanes take turns, or each would slow the other. The tighter goes first: second, it would find
+// the prompt cached at the finer chunk size, and take that.
 async function send() {
-  const runs = shownLanes().map((lane) => [lane, page.request(lane.budget)]);
-  const scale = Math.max(...shownLanes().map((lane) => lane.budget ?? lane.predicted ?? 0));
+  const order = shownLanes().sort((a, b) => (a.budget ?? Infinity) - (b.budget ?? Infinity));
+  const runs = order.map((lane) => [lane, page.request(lane.budget)]);
   const {signal} = running = new AbortController();
   $("send").textContent = "Stop";
   $("send").formNoValidate = true;
   runs.forEach(([lane]) => lane.reset("Waiting its turn"));
   lanes[0].part(".output").scrollIntoView({block: "nearest"});
+  await Promise.all(order.map((lane) => lane.estimate())); // an earlier run may have cached the prompt
+  const scale = Math.max(...order.map((lane) => lane.budget ?? lane.predicted ?? 0));
   for (const [lane, request] of runs) await lane.run(request, scale, signal);
   running = null;
   $("send").textContent = "Send";
@@ -112,7 +117,7 @@ async function connect() {
     $("login-error").textContent = apiKey && "That key was refused.";
     return $("key").focus();
   }
-  $("model").textContent = [info.model_id, `${info.weights} weights`, info.kernels,
+  $("model").textContent = [info.model_id.replace(/^\/.*\/(?=.)/, ""), `${info.weights} weights`, info.kernels,
                             `${info.threads} thread${info.threads === 1 ? "" : "s"}`].join(" · ");
   form.elements.mode.value = info.chat ? "chat" : "text";
   form.elements.mode[0].disabled = !info.chat;

@@ -106,13 +106,17 @@ def test_the_keyboard_alone_moves_the_budget_and_sends(ready, daemon):
 
 def test_two_budgets_side_by_side(ready):
     ready.find("#compare").click()
+    ready.fill("#prompt", "Name a colour.")
+    ready.fill(".lane:first-child .budget", "60000")
+    ready.fill(".lane:last-child .budget", "30000")
     ready.wait(".verdict", "Buys chunk size", index=1)
     ready.find("#send").click()
-    ready.wait(".summary", "Chunk size", index=1)
+    ready.wait("#send", "Send")
     left, right = ready.driver.find_elements("css selector", ".lane")
     assert left.rect["y"] == right.rect["y"] and left.rect["x"] < right.rect["x"]
-    assert ready.texts(".summary")[0].startswith("Chunk size 1 ")
-    assert len(set(ready.texts(".legend div:last-child dd"))) == 2
+    assert all(text.startswith("Complete") for text in ready.texts(".outcome"))
+    assert len(set(ready.texts(".output"))) == 1
+    assert ready.texts(".legend div:last-child dd") == ["60.0 s", "30.0 s"]
 
 
 def test_output_stays_text_and_a_chat_goes_on(ready):
