@@ -140,7 +140,7 @@ static int time_exchange(struct idle_point *point, struct test *test, struct exc
         return error_wrap(err, -EIO, "%s, on a prompt of about %d tokens", test->settings->url,
                           offer->prompt_tokens);
     }
-    if (facts.new_tokens < offer->new_tokens)
+    if (facts.new_tokens < (facts.stopped ? 2 : offer->new_tokens))
         return error_set(err, -EIO,
                          "%s gave %d of %d tokens: it ignores ignore_eos, or its "
                          "context is too short for a prompt of %d",

@@ -1,5 +1,6 @@
 /* Shares are of all the requests offered, so a server gains nothing by refusing. A reply is whole
- * if it has every token asked for, and on time if it is no more than 5 ms late. */
+ * if it has every token asked for or reached an end token, and on time if it is no more than 5 ms
+ * late. */
 #include "cli/bench_score.h"
 
 #include "engine/base/json_file.h"
@@ -83,6 +84,9 @@ static bool read_facts(struct reply_facts *facts, const char *bytes, size_t size
     read_count(&facts->prompt_tokens, usage, "prompt_tokens");
     read_count(&facts->new_tokens, usage, "completion_tokens");
     read_count(&facts->chunk_size, budget, "chunk_size");
+    const json_t *choice = json_array_get(json_object_get(root, "choices"), 0);
+    const char *reason = json_string_value(json_object_get(choice, "finish_reason"));
+    facts->stopped |= reason && strcmp(reason, "stop") == 0;
     if (budget)
         facts->predicted = json_number_value(json_object_get(budget, "predicted_ms")) / 1e3;
     return true;
@@ -122,7 +126,7 @@ static enum counter outcome_of(const struct offer *offer, const struct exchange 
     if (exchange->abandoned)
         return ABANDONED;
     if (exchange->status == 200 && facts.prompt_tokens)
-        return facts.new_tokens >= offer->new_tokens ? WHOLE : CUT_SHORT;
+        return facts.stopped || facts.new_tokens >= offer->new_tokens ? WHOLE : CUT_SHORT;
     /* Any other 422, such as for a prompt past the context, is a mistake in the test. */
     bool too_soon = exchange->status == 422 && exchange->reply.size &&
                     strstr(exchange->reply.data, "min_budget_ms");

@@ -11,6 +11,7 @@
 struct reply_facts {
     int prompt_tokens, new_tokens, chunk_size;
     double predicted;
+    bool stopped; /* at an end token, which some servers do despite ignore_eos */
 };
 
 struct reply_facts reply_facts(const struct text_buffer *reply);

@@ -133,22 +133,30 @@ static void draw_line(struct text_buffer *svg, const struct panel *panel, int ro
     text_printf(svg, "</g>\n");
 }
 
-void eval_plot(struct text_buffer *svg, const struct eval_results *results)
+/* Draws after `panels` others, and returns how many there are then. */
+static int draw_panels(struct text_buffer *svg, const struct eval_results *results,
+                       const struct measure *measures, int panels)
 {
-    CLEANUP(text_release) struct text_buffer body = {0};
-    int panels = 0;
-    for (const struct measure *measure = quality_measures; measure->key; measure++) {
+    for (const struct measure *measure = measures; measure->key; measure++) {
         struct panel panel = {.results = results, .measure = measure};
         if (!fit_axes(&panel))
             continue;
-        text_printf(&body, "<g transform='translate(%d %d)'>\n", panels % ACROSS * PANEL_WIDTH,
+        text_printf(svg, "<g transform='translate(%d %d)'>\n", panels % ACROSS * PANEL_WIDTH,
                     LEGEND + panels / ACROSS * PANEL_HEIGHT);
-        draw_axes(&body, &panel);
+        draw_axes(svg, &panel);
         for (int row = 0; row < results->subject.length_count; row++)
-            draw_line(&body, &panel, row);
-        text_printf(&body, "</g>\n");
+            draw_line(svg, &panel, row);
+        text_printf(svg, "</g>\n");
         panels++;
     }
+    return panels;
+}
+
+void eval_plot(struct text_buffer *svg, const struct eval_results *results)
+{
+    CLEANUP(text_release) struct text_buffer body = {0};
+    int panels = draw_panels(&body, results, quality_measures, 0);
+    panels = draw_panels(&body, results, answer_measures, panels);
     for (int row = 0; row < results->subject.length_count; row++)
         text_printf(&body, "<text x='%d' y='22' fill='%s'>&#9679; %d tokens</text>\n",
                     LEFT + row * LEGEND_STEP, colours[row], results->subject.lengths[row]);

@@ -14,8 +14,13 @@ const struct measure quality_measures[] = {
     {"perplexity_change_percent", "Perplexity's change, %", TALLY(extra_loss), CHANGE},
     {"codes_percent", "Codes recalled, %", TALLY(recall[RECALL_CODES]), SHARE},
     {"details_percent", "Details recalled, %", TALLY(recall[RECALL_DETAILS]), SHARE},
-    {"exact_match_percent", "Exact answers, %", TALLY(exact_match), SHARE},
+    {0},
+};
+
+const struct measure answer_measures[] = {
+    {"answer_in_reply_percent", "Answer in the reply, %", TALLY(contained), SHARE},
     {"f1_percent", "Answers' F1, %", TALLY(f1), SHARE},
+    {"exact_match_percent", "Exact answers, %", TALLY(exact_match), SHARE},
     {0},
 };
 
@@ -119,14 +124,15 @@ void eval_print(const struct eval_results *results)
            EVAL_REPLY_TOKENS);
     for (int row = 0; row < results->subject.length_count; row++) {
         const struct eval_cell *first = results->cells[row];
-        printf("\nPrompts of %d tokens; perplexity over %.0f tokens", results->subject.lengths[row],
-               first->loss.count);
-        if (first->f1.count > 0)
-            printf("; %.0f questions", first->f1.count);
-        putchar('\n');
+        printf("\nPrompts of %d tokens; perplexity over %.0f tokens\n",
+               results->subject.lengths[row], first->loss.count);
         print_table(results, row, quality_measures);
         putchar('\n');
         print_table(results, row, speed_measures);
+        if (first->f1.count > 0) {
+            printf("\nAnswers to %.0f questions\n", first->f1.count);
+            print_table(results, row, answer_measures);
+        }
         for (int test = 0; test < RECALL_TESTS; test++) {
             struct measure depths[EVAL_DEPTHS + 1];
             if (first->recall[test].count == 0)
@@ -162,6 +168,7 @@ static json_t *cell_json(const struct eval_cell *cell, int length, int chunk_siz
     json_t *object = json_pack("{s:i, s:i, s:I, s:{}}", "length", length, "chunk_size", chunk_size,
                                "cache_bytes", (json_int_t)cell->cache_bytes, "percent_by_depth");
     int failed = add_measures(object, quality_measures, cell, length) |
+                 add_measures(object, answer_measures, cell, length) |
                  add_measures(object, speed_measures, cell, length);
     for (int test = 0; test < RECALL_TESTS; test++) {
         struct measure depths[EVAL_DEPTHS + 1];

@@ -20,7 +20,7 @@ struct measure {
     enum measure_kind { PERPLEXITY, CHANGE, SHARE, PREFILL_RATE, DECODE_RATE, TIME } kind;
 };
 
-extern const struct measure quality_measures[]; /* ends with {0} */
+extern const struct measure quality_measures[], answer_measures[]; /* each ends with {0} */
 
 /* Changes and shares are in percent, rates in tokens a second, and times in milliseconds. */
 struct estimate measure_of(const struct measure *measure, const struct eval_cell *cell, int length);

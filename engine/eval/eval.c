@@ -3,7 +3,6 @@
  * end each time, every probe. A fact is recalled if each of its tokens is the greedy choice. */
 #include "engine/eval/eval.h"
 
-#include "engine/base/json_file.h"
 #include "engine/eval/quality.h"
 #include "engine/eval/questions.h"
 #include "engine/eval/subject.h"
@@ -21,7 +20,7 @@ struct evaluation {
     struct loaded *loaded;
     struct sampler *samplers[POOL_MAX_THREADS];
     struct text_buffer prose;
-    json_t *paragraphs;
+    struct questions questions;
     double done, total; /* prompt tokens, for the progress bar */
 
     struct passage passage;
@@ -37,7 +36,7 @@ static void evaluation_free(struct evaluation *evaluation)
         sampler_free(evaluation->samplers[i]);
     loaded_close(evaluation->loaded);
     text_release(&evaluation->prose);
-    json_decref(evaluation->paragraphs);
+    questions_release(&evaluation->questions);
     free(evaluation->passage.ids);
     free(evaluation->ids);
     free(evaluation);
@@ -154,15 +153,18 @@ static int score_answers(struct eval_cell *cell, struct evaluation *evaluation, 
 {
     const struct passage *passage = &evaluation->passage;
     struct answer_score sum = {0};
+    TRY(advance(evaluation, solo, 0, err));
     for (int i = 0; i < passage->probe_count; i++) {
         CLEANUP(text_release) struct text_buffer reply = {0};
         TRY(answer(&reply, evaluation, solo, &passage->probes[i], err));
         struct answer_score score = answer_score(reply.data, passage->probes[i].answers);
         sum.exact_match += score.exact_match;
         sum.f1 += score.f1;
+        sum.contained += score.contained;
     }
     tally_add(&cell->exact_match, sum.exact_match, passage->probe_count);
     tally_add(&cell->f1, sum.f1, passage->probe_count);
+    tally_add(&cell->contained, sum.contained, passage->probe_count);
     return 0;
 }
 
@@ -195,7 +197,7 @@ static int run_test(struct eval_cell *cells, struct evaluation *evaluation, int 
     struct random random = {evaluation->settings->seed ^ (uint64_t)test << 56};
     for (int context = 0; context < evaluation->settings->contexts; context++) {
         TRY(test == QUESTIONS
-                ? passage_question(passage, loaded->tokenizer, evaluation->paragraphs, &random, err)
+                ? passage_question(passage, &evaluation->questions, &random, err)
                 : passage_plant(passage, loaded->tokenizer, prose, test, &random, err));
         double base_loss = NAN;
         for (int i = 0; i < loaded->chunk_size_count; i++) {
@@ -210,7 +212,8 @@ static int run_test(struct eval_cell *cells, struct evaluation *evaluation, int 
 
 static bool runs(const struct evaluation *evaluation, int test)
 {
-    return test == QUESTIONS ? evaluation->paragraphs != NULL : evaluation->settings->tests[test];
+    return test == QUESTIONS ? evaluation->questions.paragraphs != NULL
+                             : evaluation->settings->tests[test];
 }
 
 static int prepare(struct evaluation *evaluation, const struct eval_subject *subject,
@@ -229,7 +232,10 @@ static int prepare(struct evaluation *evaluation, const struct eval_subject *sub
     for (int i = 0; i < subject->length_count; i++)
         for (int test = 0; test <= QUESTIONS; test++)
             evaluation->total += runs(evaluation, test) ? passages * subject->lengths[i] : 0;
-    return 0;
+    const struct loaded *loaded = evaluation->loaded;
+    return runs(evaluation, QUESTIONS)
+               ? questions_frame(&evaluation->questions, loaded->tokenizer, loaded->chat, err)
+               : 0;
 }
 
 static int run_all(struct eval_results *results, struct evaluation *evaluation, struct error *err)
@@ -258,7 +264,7 @@ int eval_quality(struct eval_results *results, const struct engine_options *opti
     memset(results, 0, sizeof *results);
     TRY(text_file_read_prose(&evaluation->prose, settings->text_path, err));
     if (settings->questions_path)
-        TRY(questions_load(&evaluation->paragraphs, settings->questions_path, err));
+        TRY(questions_load(&evaluation->questions, settings->questions_path, err));
     TRY(loaded_open(&evaluation->loaded, options, err));
     TRY(subject_describe(&results->subject, evaluation->loaded, settings->lengths,
                          (const int[]){DEFAULT_LENGTH, 0}, LEAST_TAIL, err));

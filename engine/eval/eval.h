@@ -44,7 +44,7 @@ struct eval_settings {
 struct eval_cell {
     struct tally loss, extra_loss; /* nats a token; the second is over the smallest chunk size's */
     struct tally recall[RECALL_TESTS], recall_by_depth[RECALL_TESTS][EVAL_DEPTHS];
-    struct tally exact_match, f1;
+    struct tally exact_match, f1, contained; /* of the answers to questions */
     /* Logarithms of seconds. A request is the prompt and EVAL_REPLY_TOKENS new tokens. */
     struct tally prefill, each_token, request;
     size_t cache_bytes; /* at such a request's peak */

@@ -5,20 +5,22 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    BYTES_A_TOKEN = 8,    /* more than prose has */
-    LONG_SENTENCE = 1000, /* bytes; text without full stops is cut at spaces */
-};
+enum { BYTES_A_TOKEN = 8 }; /* more than prose has */
 
 const char *const recall_test_names[RECALL_TESTS] = {"codes", "details"};
+
+void passage_append_ids(struct passage *passage, const int32_t *ids, int count)
+{
+    for (int i = 0; i < count && passage->filled < passage->length + passage->tail; i++)
+        passage->ids[passage->filled++] = ids[i];
+}
 
 static int append_tokens(struct passage *passage, const struct tokenizer *tokenizer,
                          struct text text, unsigned flags, struct error *err)
 {
     struct tokens tokens;
     TRY(tokenizer_encode(&tokens, tokenizer, text, flags, err));
-    for (int i = 0; i < tokens.count && passage->filled < passage->length + passage->tail; i++)
-        passage->ids[passage->filled++] = tokens.ids[i];
+    passage_append_ids(passage, tokens.ids, tokens.count);
     free(tokens.ids);
     return 0;
 }
@@ -35,19 +37,18 @@ int passage_append(struct passage *passage, const struct tokenizer *tokenizer, s
     return append_tokens(passage, tokenizer, text, ENCODE_PLAIN_TEXT, err);
 }
 
-int passage_ask(struct passage *passage, const struct tokenizer *tokenizer, const char *question,
-                const char *answer, int spare, struct error *err)
+struct passage passage_draft(struct passage *passage)
+{
+    return (struct passage){.ids = passage->probes[passage->probe_count].ids,
+                            .tail = passage->tail};
+}
+
+void passage_keep(struct passage *passage, const struct passage *draft, int asked, int spare)
 {
     struct probe *probe = &passage->probes[passage->probe_count];
-    struct passage tail = {.ids = probe->ids, .tail = passage->tail};
-    TRY(passage_append(&tail, tokenizer, text_of(question), err));
-    probe->asked = tail.filled;
-    TRY(passage_append(&tail, tokenizer, text_of(answer), err));
-    probe->count = tail.filled;
-    if (!probe->asked || probe->count + spare >= passage->tail)
-        return 0;
-    passage->probe_count++;
-    return 1;
+    probe->asked = asked;
+    probe->count = draft->filled;
+    passage->probe_count += asked > 0 && probe->count + spare < passage->tail;
 }
 
 int passage_old_end(const struct passage *passage)
@@ -55,14 +56,15 @@ int passage_old_end(const struct passage *passage)
     return MAX(passage->length - 3 * SPAN_TOKENS, passage->length / 2);
 }
 
-/* Takes a sentence off the front of `rest`. The space before a sentence is part of it. */
-static struct text take_sentence(struct text *rest)
+/* Takes a sentence off the front of `rest`. The space before a sentence is part of it. One longer
+ * than `limit` bytes is cut at a space or, failing that, between characters. */
+static struct text take_sentence(struct text *rest, size_t limit)
 {
     size_t size = 1;
     for (; size < rest->size; size++) {
         bool character_starts = (rest->data[size] & 0xc0) != 0x80;
-        if (rest->data[size] == ' ' ? rest->data[size - 1] == '.' || size > LONG_SENTENCE
-                                    : character_starts && size > 2 * LONG_SENTENCE)
+        if (rest->data[size] == ' ' ? rest->data[size - 1] == '.' || size > limit
+                                    : character_starts && size > 2 * limit)
             break;
     }
     struct text sentence = {rest->data, size};
@@ -146,7 +148,12 @@ static int plant_fact(struct passage *passage, const struct tokenizer *tokenizer
         return 0;
     }
     passage->probes[passage->probe_count].depth = number * EVAL_DEPTHS / PASSAGE_PROBES;
-    return passage_ask(passage, tokenizer, fact->question, fact->answer, 0, err);
+    struct passage draft = passage_draft(passage);
+    TRY(passage_append(&draft, tokenizer, text_of(fact->question), err));
+    int asked = draft.filled;
+    TRY(passage_append(&draft, tokenizer, text_of(fact->answer), err));
+    passage_keep(passage, &draft, asked, 0);
+    return 0;
 }
 
 int passage_plant(struct passage *passage, const struct tokenizer *tokenizer, struct text prose,
@@ -158,16 +165,18 @@ int passage_plant(struct passage *passage, const struct tokenizer *tokenizer, st
     double starts = (double)prose.size - (double)BYTES_A_TOKEN * wanted;
     size_t start = (size_t)(random_uniform(random) * MAX(starts, 0));
     struct text rest = {prose.data + start, prose.size - start};
+    /* A sentence much longer than the step between facts would crowd them out. */
+    double step = (double)passage_old_end(passage) / PASSAGE_PROBES;
+    size_t limit = (size_t)(step * BYTES_A_TOKEN / 2);
     if (start)
-        take_sentence(&rest);
+        take_sentence(&rest, limit);
 
     TRY(passage_start(passage, tokenizer, err));
     while (passage->filled < wanted) {
         if (!rest.size)
             return error_set(err, -EINVAL, "the text is too short for %d tokens", wanted);
-        TRY(passage_append(passage, tokenizer, take_sentence(&rest), err));
-        double due = (planted + 0.5) * passage_old_end(passage) / PASSAGE_PROBES;
-        if (planted < PASSAGE_PROBES && passage->filled > due) {
+        TRY(passage_append(passage, tokenizer, take_sentence(&rest, limit), err));
+        if (planted < PASSAGE_PROBES && passage->filled > (planted + 0.5) * step) {
             TRY(plant_fact(passage, tokenizer, &facts[planted], planted, err));
             planted++;
         }

@@ -33,10 +33,13 @@ int passage_start(struct passage *passage, const struct tokenizer *tokenizer, st
 int passage_append(struct passage *passage, const struct tokenizer *tokenizer, struct text text,
                    struct error *err);
 
-/* Starts the next probe and returns 1, or returns 0 if it and `spare` more tokens exceed the tail.
- */
-int passage_ask(struct passage *passage, const struct tokenizer *tokenizer, const char *question,
-                const char *answer, int spare, struct error *err);
+void passage_append_ids(struct passage *passage, const int32_t *ids, int count);
+
+/* The next probe, as an empty passage to append its question to. */
+struct passage passage_draft(struct passage *passage);
+
+/* Keeps the probe, unless it and `spare` more tokens exceed the tail. */
+void passage_keep(struct passage *passage, const struct passage *draft, int asked, int spare);
 
 /* What is asked about lies before this position: in a long prompt, outside the exact window. */
 int passage_old_end(const struct passage *passage);
