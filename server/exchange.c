@@ -30,16 +30,21 @@ void exchange_drop_body(struct exchange *exchange)
     exchange->charged = 0;
 }
 
-void exchange_suspend(struct exchange *exchange)
+void exchange_watch(struct exchange *exchange)
 {
-    MHD_suspend_connection(exchange->connection);
-    exchange->suspended = true;
     if (exchange->watched)
         return;
     /* A reset is reported too. A half-close cannot be told from a close. */
     struct epoll_event event = {.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = exchange};
     exchange->watched = epoll_ctl(exchange->server->http.departures_fd, EPOLL_CTL_ADD,
                                   exchange_fd(exchange), &event) == 0;
+}
+
+void exchange_suspend(struct exchange *exchange)
+{
+    MHD_suspend_connection(exchange->connection);
+    exchange->suspended = true;
+    exchange_watch(exchange);
 }
 
 static void resume(struct exchange *exchange)

@@ -55,7 +55,8 @@ void exchange_wait(struct exchange *exchange, void (*on_gone)(void *context), vo
 void exchange_open_stream(struct exchange *exchange, const struct header *headers);
 void exchange_flush(struct exchange *exchange, bool last);
 
-/* For http.c. */
+/* For http.c. A watched exchange is abandoned when its client closes the connection. */
+void exchange_watch(struct exchange *exchange);
 void exchange_suspend(struct exchange *exchange);
 void exchange_abandon(struct exchange *exchange);
 int exchange_fd(const struct exchange *exchange);

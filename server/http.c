@@ -146,6 +146,8 @@ static void on_body(struct exchange *exchange, const char *bytes, size_t size)
     if (exchange->received > SMALL_BODY_BYTES) {
         http->large_body_bytes += exchange->received - exchange->charged;
         exchange->charged = exchange->received;
+        /* libmicrohttpd misses a close that arrives with data, and would hold all this. */
+        exchange_watch(exchange);
     }
     text_append(&exchange->body, bytes, size);
     if (exchange->received > WIRE_MAX_BODY)

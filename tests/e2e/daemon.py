@@ -99,10 +99,14 @@ class Daemon:
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
 
+    def metrics(self):
+        """Each series' value, by its name with its labels."""
+        lines = [line for line in self.get("/metrics").text.splitlines() if line[0] != "#"]
+        return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
+
     def metric(self, name):
-        """The value of one series, named with its labels; 0 if it is not there yet."""
-        series = dict(line.rsplit(" ", 1) for line in self.get("/metrics").text.splitlines())
-        return float(series.get(name, 0))
+        """The value of one series; 0 if it is not there yet."""
+        return self.metrics().get(name, 0)
 
     def stop(self):
         """Asks for a drain. Any exit but a clean one, such as a sanitizer's, fails the test."""

@@ -1,0 +1,186 @@
+"""HTTP itself: limits, careless clients, and stopping."""
+
+import contextlib
+import json
+import resource
+import signal
+import socket
+import struct
+import time
+
+import pytest
+from daemon import eventually, real_model
+from wire import ENDLESS, raw_post, read_reply, refusal, sequences, tgi
+
+MIB = 1 << 20
+
+
+def test_routes_and_methods(tiny):
+    assert "/nowhere" in refusal(tiny.get("/nowhere"), 404)
+    reply = tiny.get("/generate")
+    assert (reply.status_code, reply.headers["Allow"]) == (405, "POST, OPTIONS")
+    assert tiny.get("//v1/models/").json()["object"] == "list"
+    assert tiny.session.head(tiny.url + "/health").status_code == 200
+    compressed = tiny.post("/generate", tgi(), headers={"Content-Encoding": "gzip"})
+    assert "gzip" in refusal(compressed, 415)
+
+
+def test_a_body_is_json_whatever_its_type(tiny):
+    data = b"\xef\xbb\xbf" + json.dumps(tgi(), indent=1).replace("\n", "\r\n").encode()
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "generated_text" in tiny.ok("/generate", None, data=data, headers=headers)
+
+
+def test_one_connection_serves_refusals_streams_and_replies(tiny):
+    with tiny.connect() as connection:
+        for path, status in [("/no", 404), ("/generate_stream", 200), ("/generate", 200)] * 2:
+            connection.sendall(raw_post(path, tgi()))
+            assert read_reply(connection).status == status
+
+
+def test_pipelined_requests_are_all_answered(tiny):
+    with tiny.connect() as connection:
+        last = raw_post("/generate", tgi(), "Connection: close")
+        connection.sendall(raw_post("/generate_stream", tgi()) * 2 + last)
+        assert connection.makefile("rb").read().count(b'"outcome":"complete"') == 3
+
+
+def test_the_body_limit(tiny):
+    padded = json.dumps(tgi()).encode().ljust(8 * MIB)
+    assert tiny.post("/generate", data=padded).status_code == 200
+    assert "8388608" in refusal(tiny.post("/generate", data=padded + b" "), 413)
+    assert "8388608" in refusal(tiny.post("/generate", data=iter([padded, padded])), 413)
+    assert "deeper" in refusal(tiny.post("/generate", data=b"[" * 100_000), 413)
+    assert "at least" in refusal(tiny.post("/generate", tgi("a" * MIB)))
+
+
+@pytest.mark.parametrize("header", [f"{1 << 40}", f"{9 * MIB}\r\nExpect: 100-continue"])
+def test_a_huge_body_is_refused_unsent(tiny, header):
+    with tiny.connect() as connection:
+        connection.sendall(f"POST / HTTP/1.1\r\nContent-Length: {header}\r\n\r\n".encode())
+        assert read_reply(connection).status == 413
+
+
+def test_unfinished_uploads_hold_bounded_memory(tiny):
+    head = f"POST / HTTP/1.1\r\nContent-Length: {8 * MIB}\r\n\r\n".encode()
+    large = json.dumps(tgi()).encode().ljust(8 * MIB)
+    with contextlib.ExitStack() as stack:
+        for _ in range(32):
+            stack.enter_context(tiny.connect()).sendall(head + b" " * (7 * MIB))
+            if tiny.post("/generate", data=large).status_code == 429:
+                break
+        else:
+            pytest.fail("nothing was refused")
+        assert tiny.post("/generate", tgi()).status_code == 200
+    eventually(lambda: tiny.post("/generate", data=large).status_code == 200, "room")
+
+
+def test_a_client_that_drips_or_idles_is_dropped(serve):
+    daemon = serve("--receive-timeout", 0.3)
+    with daemon.connect() as idle, daemon.connect() as dripping:
+        dripping.sendall(b"POST /generate HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n")
+
+        def drip_fails():
+            try:
+                dripping.sendall(b" ")
+            except ConnectionError:
+                return True
+
+        eventually(drip_fails, "the connection to close")
+        assert idle.recv(1) == b""
+
+
+def test_a_client_that_never_reads_is_dropped(serve):
+    daemon = serve("--receive-timeout", 0.5)
+    with socket.socket() as deaf:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        deaf.connect(("127.0.0.1", daemon.port))
+        deaf.sendall(raw_post("/detokenize", {"tokens": [256] * 700_000}))
+        daemon.wait_for_log("route=/detokenize")
+        assert len(deaf.makefile("rb").read()) < 700_000 * len("<|endoftext|>")
+
+
+@pytest.mark.parametrize("reset", [False, True], ids=["close", "reset"])
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "stream"])
+@pytest.mark.parametrize("words", [1, 6000], ids=["decode", "prefill"])
+def test_a_client_that_leaves_frees_its_work(real, words, stream, reset):
+    cancelled = 'catd_requests_total{outcome="cancelled"}'
+    before = real.metrics()
+    prompt = f"{stream}{reset}" + " word" * words
+    with real.connect() as connection:
+        connection.sendall(
+            raw_post("/v1/completions", {**ENDLESS, "prompt": prompt, "stream": stream})
+        )
+        progress = "catd_generated_tokens_total" if words == 1 else "catd_steps_total"
+        eventually(lambda: real.metric(progress) > before[progress], "the request to run")
+        assert real.get("/health").status_code == 200
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+    eventually(lambda: sequences(real) + real.metric("catd_cache_used_bytes") == 0, "its pages")
+    assert real.metric(cancelled) == before[cancelled] + 1
+
+
+def test_a_thousand_connections_and_256_streams(tiny):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(tiny.connect()) for _ in range(1000)]
+        eventually(lambda: tiny.metric("catd_connections") > 1000, "all to be accepted")
+        for connection in connections[:256]:
+            connection.sendall(raw_post("/generate_stream", tgi()))
+        for connection in connections[:256]:
+            assert b'"outcome":"complete"' in read_reply(connection).data
+
+
+def test_running_out_of_descriptors_is_survived(serve):
+    daemon = serve()
+    assert daemon.post("/generate", tgi("a" * 5000)).status_code == 422
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (40, 40))
+    connections = [daemon.connect() for _ in range(100)]
+    for connection in connections:
+        connection.sendall(raw_post("/generate", tgi(max_new_tokens=1)))
+    for connection in connections:
+        with connection:
+            assert read_reply(connection).status == 200
+
+
+def test_time_in_the_backlog_counts(serve):
+    daemon = serve()
+    daemon.process.send_signal(signal.SIGSTOP)
+    with daemon.connect() as connection:
+        connection.sendall(raw_post("/generate", tgi()))
+        time.sleep(0.2)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert json.loads(read_reply(connection).data)["budget"]["elapsed_ms"] > 150
+
+
+def test_a_stop_finishes_what_has_begun(serve):
+    daemon = serve()
+    request = raw_post("/generate", tgi())
+    with daemon.connect() as uploading, daemon.connect() as probe:
+        uploading.sendall(request[:-1])
+        for _ in range(2):
+            probe.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+            assert read_reply(probe).status == 200
+        daemon.process.send_signal(signal.SIGTERM)
+        daemon.wait_for_log("stopping")
+        probe.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+        assert read_reply(probe).status == 503
+        uploading.sendall(request[-1:])
+        reply = read_reply(uploading)
+        assert (reply.status, reply.headers["Connection"]) == (200, "close")
+        assert json.loads(reply.data)["budget"]["outcome"] == "complete"
+    assert daemon.process.wait() == 0
+
+
+def test_a_second_signal_cuts_the_drain_short(serve):
+    daemon = serve("--chunk-sizes", 1, "--drain-timeout", 3600, model=real_model())
+    with daemon.connect() as running, daemon.connect() as stalled:
+        stalled.sendall(raw_post("/generate", tgi())[:-1])
+        running.sendall(raw_post("/v1/completions", ENDLESS))
+        eventually(lambda: daemon.metric("catd_generated_tokens_total"), "a token")
+        daemon.process.send_signal(signal.SIGTERM)
+        daemon.wait_for_log("stopping")
+        daemon.process.send_signal(signal.SIGINT)
+        body = json.loads(read_reply(running).data)
+        assert body["choices"][0]["text"] and body["budget"]["outcome"] == "deadline"
+        assert daemon.process.wait() == 0
