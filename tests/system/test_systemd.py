@@ -213,3 +213,15 @@ def test_listen_applies_only_without_the_socket(systemd):
     systemd.run("systemctl", "daemon-reload")
     systemd.run("systemctl", "start", "catd")
     socket.create_connection(("127.0.0.1", 9000)).close()
+
+
+def test_the_socket_moves_beyond_loopback_only_with_a_key(systemd):
+    systemd.run("systemctl", "start", "catd")
+    moved = "[Socket]\nListenStream=\nListenStream=0.0.0.0:9000\n"
+    write(systemd.path("/units/catd.socket.d/override.conf"), moved)
+    systemd.run("systemctl", "daemon-reload")
+    systemd.run("systemctl", "restart", "catd.socket")
+    eventually(lambda: "--allow-no-key" in systemd.journal("-p", "err"), "the refusal")
+
+    write(systemd.path("/etc/credstore/catd.api-key"), "open-sesame\n")
+    assert requests.get("http://127.0.0.1:9000/info", timeout=PATIENCE).status_code == 401
