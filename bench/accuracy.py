@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Prints the mean KL divergence from float32 of catd's and a peer's quantized weights and cache.
 
 Each engine is compared with its own float32 mode, on the same token ids: the text is cut into
@@ -7,6 +8,7 @@ catd is given its ids.
 
 import argparse
 import array
+import contextlib
 import json
 import re
 import shlex
@@ -16,6 +18,8 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+from servers import located
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ def run(*command: object) -> str:
     return done.stdout + done.stderr
 
 
-def run_peer(arguments: argparse.Namespace, model: Path, *flags: object) -> str:
+def run_peer(arguments: argparse.Namespace, model: str, *flags: object) -> str:
     return run(
         *(arguments.perplexity, "-m", model, "-t", arguments.threads),
         *("-c", arguments.length, "-b", arguments.length, "--chunks", arguments.windows, *flags),
@@ -54,14 +58,14 @@ def write_reference(arguments: argparse.Namespace, logits: Path) -> list[int]:
     return list(ids)
 
 
-def measure_peer(arguments: argparse.Namespace, model: Path, logits: Path) -> Divergence:
+def measure_peer(arguments: argparse.Namespace, model: str, logits: Path) -> Divergence:
     flags = shlex.split(arguments.peer_flags)
     output = run_peer(arguments, model, *flags, "--kl-divergence", "--kl-divergence-base", logits)
     mean = re.search(r"Mean\s+KLD:\s*(\S+)\s*±\s*(\S+)", output)
     same = re.search(r"Same top p:\s*([\d.]+)", output)
     if not mean or not same:
         sys.exit(f"no KL divergence in the peer's output:\n{output[-2000:]}")
-    name = " ".join(["peer,", model.name, *flags])
+    name = " ".join(["peer,", Path(model).name, *flags])
     return Divergence(name, float(mean[1]), float(mean[2]), float(same[1]) / 100)
 
 
@@ -80,13 +84,13 @@ def measure_catd(
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, required=True)
-    parser.add_argument("--catd", type=Path, help="the program")
-    parser.add_argument("--model", help="catd's model")
+    parser.add_argument("--text", type=located, required=True)
+    parser.add_argument("--catd", type=located, help="the program")
+    parser.add_argument("--model", type=located, help="catd's model")
     parser.add_argument("--weights", nargs="+", default=["int8"], help="catd's formats")
-    parser.add_argument("--perplexity", type=Path, help="the peer's llama-perplexity")
-    parser.add_argument("--reference", type=Path, help="the model as float32 GGUF")
-    parser.add_argument("--gguf", type=Path, nargs="+", default=[], help="its quantized forms")
+    parser.add_argument("--perplexity", type=located, help="the peer's llama-perplexity")
+    parser.add_argument("--reference", type=located, help="the model as float32 GGUF")
+    parser.add_argument("--gguf", type=located, nargs="+", default=[], help="its quantized forms")
     parser.add_argument("--peer-flags", default="", help="for example --peer-flags='-ctk q8_0'")
     parser.add_argument("--windows", type=int, default=4)
     parser.add_argument("--length", type=int, default=1024, help="tokens in a window")
@@ -104,7 +108,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     results: list[Divergence] = []
-    with tempfile.TemporaryDirectory() as name:
+    # The peer leaves a log file in its working folder.
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
         folder, source = Path(name), ("--text", arguments.text)
         if arguments.perplexity:
             logits, source = folder / "logits", ("--token-ids", folder / "ids")

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Runs `catd bench --load` against several servers at several loads, and plots the results.
 
 A server is NAME LOADS COMMAND [FIELD=VALUE ...]. In COMMAND, {port} stands for a free port on

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Writes two models with random weights, for timing only.
 
 OUT/cat is a CAT of the released shape, saved as its authors save one. OUT/dense is a Llama of the

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Times catd against ik_llama.cpp and llama.cpp over HTTP, and prints a table of tokens a second.
 
 A row is prefill:TOKENS, decode:TOKENS (one stream after a prompt that long) or
@@ -25,8 +26,9 @@ DEFAULT_ROWS = (
     "prefill:512 prefill:2048 prefill:8000 decode:32 decode:2048 decode:8000 "
     "decode:16x128 decode:16x1024"
 )
-# The fastest of those tried; docs/benchmarks.md lists the others.
-PEER_FLAGS = {"ik": "-fa on -rtr", "llama": "-fa on"}
+# The fastest of those tried that cost no accuracy; README.md lists the others.
+IK_CACHE = " -ctk bf16 -ctv bf16" if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else ""
+PEER_FLAGS = {"ik": "-fa on -rtr" + IK_CACHE, "llama": "-fa on"}
 PEER_NAMES = {"ik": "ik_llama.cpp", "llama": "llama.cpp"}
 WORD_IDS = range(300, 4000)  # whole ASCII words and parts of words, in the usual vocabularies
 HOPELESS = 1.5  # a peer this many times slower than the other is timed only once
