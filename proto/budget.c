@@ -8,9 +8,10 @@
 #include <ctype.h>
 #include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { NAME_SIZE = 48, NEAR_EDITS = 2 };
+enum { NAME_SIZE = 48, NEAR_EDITS = 2, PEEK_SIZE = 4096 };
 
 static const struct budget_field {
     const char *name, *letters;
@@ -156,6 +157,30 @@ static int search(struct wire_budget *budget, json_t *value, const char *foreign
 int wire_budget_from_body(struct wire_budget *budget, json_t *body, struct error *err)
 {
     return search(budget, body, NULL, err);
+}
+
+/* Inside a string the quotes would be escaped, so this finds only keys. */
+static void peek_at(struct wire_budget *budget, const char *bytes, size_t size)
+{
+    char text[PEEK_SIZE + 1], key[NAME_SIZE];
+    memcpy(text, bytes, size);
+    text[size] = '\0';
+    for (size_t i = 0; i < COUNT_OF(budget_fields); i++) {
+        snprintf(key, sizeof key, "\"%s\":", budget_fields[i].name);
+        const char *found = strstr(text, key);
+        char *end;
+        double value = found ? strtod(found + strlen(key), &end) : 0;
+        struct error ignored;
+        if (found && *end && strchr(",} \t\r\n", *end)) /* or the number may go on */
+            set_field(budget, &budget_fields[i], key, value, &ignored);
+    }
+}
+
+void wire_budget_peek(struct wire_budget *budget, struct wire_text body)
+{
+    size_t size = MIN(body.size, PEEK_SIZE);
+    peek_at(budget, body.data, size);
+    peek_at(budget, body.data + body.size - size, size);
 }
 
 int wire_request_start(double *unix_time, const char *value, struct error *err)

@@ -19,6 +19,10 @@ int wire_budget_from_text(struct wire_budget *budget, const char *name, const ch
 
 int wire_budget_from_body(struct wire_budget *budget, struct json_t *body, struct error *err);
 
+/* A glance at both ends of a body that will take long to parse, where its budget nearly always is.
+ * It is a guess, to set a timer by until the parse is done. */
+void wire_budget_peek(struct wire_budget *budget, struct wire_text body);
+
 /* X-Request-Start as proxies write it: Unix time in seconds, or in their thousandths, millionths or
  * billionths, with or without "t=". Gives seconds. */
 int wire_request_start(double *unix_time, const char *value, struct error *err);

@@ -72,12 +72,20 @@ static bool generates(const struct call *call)
     return form != WIRE_FORM_ESTIMATE && form != WIRE_FORM_TOKENIZE && form != WIRE_FORM_DETOKENIZE;
 }
 
-/* The deadline passed on the pool. Had the work not even begun, others were in its way. */
+static bool shares_the_pool(const struct call *call)
+{
+    for (struct call *other = LIST_FIRST(&call->server->calls); other;
+         other = LIST_NEXT(other, link))
+        if (other != call && other->working)
+            return true;
+    return false;
+}
+
+/* The deadline passed on the pool, before the engine could say what the request needs. */
 static void on_slow_preparation(void *context)
 {
     struct call *call = context;
-    bool queued = uv_cancel((uv_req_t *)&call->task) == 0;
-    struct engine_plan plan = {.verdict = queued ? ENGINE_BUSY : ENGINE_IMPOSSIBLE,
+    struct engine_plan plan = {.verdict = shares_the_pool(call) ? ENGINE_BUSY : ENGINE_IMPOSSIBLE,
                                .min_budget = 2 * (clock_now() - call->arrival),
                                .retry_after = 1};
     generation_refuse(call, &plan);
@@ -90,6 +98,8 @@ static double tighter(double a, double b)
 
 static void watch_preparation(struct call *call)
 {
+    if (!call->parsed)
+        wire_budget_peek(&call->budget, wire_text_of(&call->work.body));
     double budget = tighter(call->budget.latency_ms, call->budget.first_token_ms) / 1e3;
     if (budget == 0 || !generates(call))
         return;

@@ -84,6 +84,7 @@ static void check_header(struct wire_text bytes)
     double start;
     if (wire_budget_from_text(&budget, name, value, &err) < 0)
         check_refusal(&err, false);
+    wire_budget_peek(&budget, bytes);
     require(budget.latency_ms >= 0 && isfinite(budget.latency_ms));
     require(wire_request_start(&start, name, &err) < 0 || isfinite(start));
 }

@@ -200,6 +200,20 @@ START_TEST(headers_give_budgets)
 }
 END_TEST
 
+START_TEST(a_large_body_shows_its_budget_at_either_end)
+{
+    CLEANUP(text_release) struct text_buffer body = {0};
+    text_printf(&body,
+                "{\"first_token_budget_ms\":5,\"inputs\": \"%10000s\\\"latency_budget_ms\\\": 1,\","
+                "\"parameters\": {\"latency_budget_ms\": 80.5}}",
+                "");
+    struct wire_budget budget = {0};
+    wire_budget_peek(&budget, wire_text_of(&body));
+    ck_assert_double_eq(budget.first_token_ms, 5);
+    ck_assert_double_eq(budget.latency_ms, 80.5);
+}
+END_TEST
+
 START_TEST(request_start_comes_in_any_unit)
 {
     const char *const same[] = {"t=1700000000.125", "1700000000125", "T=1700000000125000",
@@ -301,6 +315,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, neutral_and_unknown_keys_pass);
     tcase_add_loop_test(tests, a_misplaced_budget_is_honoured, 0, COUNT_OF(misplaced_budgets));
     tcase_add_test(tests, headers_give_budgets);
+    tcase_add_test(tests, a_large_body_shows_its_budget_at_either_end);
     tcase_add_test(tests, request_start_comes_in_any_unit);
     tcase_add_test(tests, prompts_take_four_shapes);
     tcase_add_test(tests, messages_take_text_parts);

@@ -154,7 +154,7 @@ START_TEST(a_deadline_holds_while_a_large_body_is_tokenized)
     text_printf(&body, "{\"inputs\": \"t%10000s\", \"latency_budget_ms\": 20}", "");
     read_reply(send_post("/generate", body.data));
     sem_post(&tokenizer_gate);
-    EXPECT("x-should-retry: false");
+    EXPECT(" 422 ", "\"min_budget_ms\":", "x-should-retry: false");
 }
 END_TEST
 
