@@ -6,19 +6,24 @@
 #include <microhttpd.h>
 #include <stdio.h>
 
-/* For waking up, writing the reply and the client's reading it. */
-static const double SENDING_TIME = 0.002;
 static const double SENDING_BYTES_A_SECOND = 200e6;
+
+/* Writing a reply takes a tenth of a millisecond, but a client on the same busy cores may wait a
+ * few for its turn to read it. A long budget can spare them. */
+static double sending_time(double budget)
+{
+    return fmin(CLAMP(budget / 100, 0.002, 0.005), budget / 4);
+}
 
 double generation_cut_time(double arrival, double budget)
 {
-    return budget > 0 ? arrival + budget - fmin(SENDING_TIME, budget / 4) : 0;
+    return budget > 0 ? arrival + budget - sending_time(budget) : 0;
 }
 
-/* The inverse: the budget that leaves the engine `needed` seconds, rounded up. */
+/* A budget that leaves the engine `needed` seconds, rounded up. */
 static double budget_ms_for(double needed)
 {
-    return ceil(1e4 * (needed + fmin(SENDING_TIME, needed / 3))) / 10;
+    return ceil(1e4 * (needed + sending_time(needed * 4 / 3))) / 10;
 }
 
 static double first_token_cut_time(const struct call *call)
