@@ -17,6 +17,7 @@ static const struct command {
     {"serve", command_serve, "Serve a model over HTTP"},
     {"generate", command_generate, "Generate text in the terminal"},
     {"pull", command_pull, "Download a model and prepare it for serving"},
+    {"train", command_train, "Train a CAT from text files"},
     {"eval", command_eval, "Measure quality at each chunk size"},
     {"bench", command_bench, "Measure speed, or test a server under load"},
 };

@@ -10,7 +10,7 @@
 
 enum { MAX_STAGES = 16 };
 
-static const char byte_level_pattern[] =
+const char byte_level_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
 /* Digits asks Rust's own tables, which also have the numbers of Unicode 17. */

@@ -3,6 +3,9 @@
 
 #include "engine/text/bpe.h"
 
+/* GPT-2's rule for words. */
+extern const char byte_level_pattern[];
+
 struct splitter;
 
 /* `config` is the "pre_tokenizer" member. The caller closes *splitter after a failure too. */
