@@ -26,12 +26,12 @@ DEFAULT_ROWS = (
     "prefill:512 prefill:2048 prefill:8000 decode:32 decode:2048 decode:8000 "
     "decode:16x128 decode:16x1024"
 )
-# The fastest of those tried that cost no accuracy; README.md lists the others.
+# The fastest of those tried; README.md lists the others. Each is a column.
 IK_CACHE = " -ctk bf16 -ctv bf16" if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else ""
-PEER_FLAGS = {"ik": "-fa on -rtr" + IK_CACHE, "llama": "-fa on"}
+PEER_FLAGS = {"ik": ["-fa on -rtr" + IK_CACHE, "-fa on -rtr -ctk q8_0"], "llama": ["-fa on"]}
 PEER_NAMES = {"ik": "ik_llama.cpp", "llama": "llama.cpp"}
 WORD_IDS = range(300, 4000)  # whole ASCII words and parts of words, in the usual vocabularies
-HOPELESS = 1.5  # a peer this many times slower than the other is timed only once
+HOPELESS = 1.5  # a peer this many times slower than the fastest is timed only once
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Results:
         return statistics.median(self.rates[name][row])
 
     def best_peer(self, row: Row) -> float:
-        peers = [name for name in self.rates if name in PEER_NAMES.values()]
+        peers = [name for name in self.rates if not name.startswith("catd")]
         return max((self.median(name, row) for name in peers), default=0)
 
 
@@ -109,12 +109,13 @@ def start_all(
             contestants.append(Contestant(name, server, size))
     slot_tokens = ((row.tokens + new_tokens_for(arguments, row)) // 256 + 1) * 256
     for peer, name in PEER_NAMES.items():
-        if program := getattr(arguments, peer):
+        program, choices = getattr(arguments, peer), getattr(arguments, f"{peer}_flags")
+        for flags in (choices or PEER_FLAGS[peer]) if program else []:
             command = [program, "-m", arguments.gguf, "--host", HOST, "--port", "{port}"]
             command += ["-t", threads, "-np", str(row.streams), "--cache-ram", "0"]
-            command += ["-c", str(row.streams * slot_tokens)]
-            command += shlex.split(getattr(arguments, f"{peer}_flags"))
-            contestants.append(Contestant(name, stack.enter_context(serving(command))))
+            command += ["-c", str(row.streams * slot_tokens), *shlex.split(flags)]
+            server = stack.enter_context(serving(command))
+            contestants.append(Contestant(f"{name} `{flags}`", server))
     return contestants
 
 
@@ -197,7 +198,7 @@ def print_table(results: Results, rows: list[Row]) -> None:
     names = list(results.rates)
     compared = [name for name in names if name.startswith("catd") and results.best_peer(rows[0])]
     heading = ["Tokens a second: median (range)", *names]
-    heading += ["Times the faster peer"] * bool(compared) + ["Peak resident MB"]
+    heading += ["Times the fastest peer"] * bool(compared) + ["Peak resident MB"]
     print("| " + " | ".join(heading) + " |\n" + "|---" * len(heading) + "|")
     for row in rows:
         cells = [str(row), *(describe(results.rates[name][row]) for name in names)]
@@ -217,7 +218,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--catd-flags", default="", help="for example --catd-flags='--weights int4'")
     for peer, name in PEER_NAMES.items():
         add(f"--{peer}", type=located, help=f"{name}'s llama-server")
-        add(f"--{peer}-flags", default=PEER_FLAGS[peer], help="default: %(default)s")
+        add(f"--{peer}-flags", action="append", help=f"repeatable; default: {PEER_FLAGS[peer]}")
     add("--gguf", type=located, help="the peers' model")
     rows = [parse_row(text) for text in DEFAULT_ROWS.split()]
     add("--rows", type=parse_row, nargs="+", default=rows, help=f"default: {DEFAULT_ROWS}")
