@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 /* vpmaddubsw saturates a pair's sum at 16 bits, so its unsigned side has to stay within 128. */
-enum { TILE_ROWS = 4, STRIP = 2, WEIGHT_BIAS = 0, SOFTMAX_LEVELS = 127 };
+enum { TILE_ROWS = 4, TILE_SUMS = 8, WEIGHT_BIAS = 0, SOFTMAX_LEVELS = 127 };
 
 INLINE floats fused(floats a, floats b, floats c)
 {
@@ -40,20 +40,32 @@ INLINE void narrow(void *out, const ints v[VECTORS], bool is_signed)
     }
 }
 
+/* In assembly, and in order: left to itself, gcc interleaves the products and spills the sums. */
+#define ADD_PRODUCTS(signed_bytes)                                 \
+    "vpmaddubsw " signed_bytes ", %[unsigned_bytes], %[pairs]\n\t" \
+    "vpmaddwd %[ones], %[pairs], %[pairs]\n\t"                     \
+    "vpaddd %[pairs], %[sum], %[sum]"
+
 INLINE ints dot_unsigned(ints sum, ints values, ints inputs)
 {
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)inputs, (__m256i)values);
-    __m256i total = _mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    /* Left to itself the compiler regroups these sums, and runs out of registers. */
-    __asm__("" : "+x"(total));
-    return (ints)total;
+    ints pairs;
+    __asm__ volatile(
+        ADD_PRODUCTS("%[values]")
+        : [sum] "+x"(sum), [pairs] "=&x"(pairs)
+        : [unsigned_bytes] "x"(inputs), [values] "x"(values), [ones] "x"(_mm256_set1_epi16(1)));
+    return sum;
 }
 
 /* Moves the weights' signs to the inputs, which are never -128. */
 INLINE ints dot_signed(ints sum, ints weights, ints inputs)
 {
-    return dot_unsigned(sum, (ints)_mm256_sign_epi8((__m256i)inputs, (__m256i)weights),
-                        (ints)_mm256_abs_epi8((__m256i)weights));
+    ints pairs;
+    __asm__ volatile(
+        "vpsignb %[weights], %[inputs], %[pairs]\n\t" ADD_PRODUCTS("%[pairs]")
+        : [sum] "+x"(sum), [pairs] "=&x"(pairs)
+        : [unsigned_bytes] "x"(_mm256_abs_epi8((__m256i)weights)), [weights] "x"(weights),
+          [inputs] "x"(inputs), [ones] "x"(_mm256_set1_epi16(1)));
+    return sum;
 }
 
 INLINE ints look_up(const uint8_t table[16], ints indices)

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 /* vpdpbusd multiplies unsigned bytes by signed ones, so weights are stored with a bias. */
-enum { TILE_ROWS = 6, STRIP = 4, WEIGHT_BIAS = 128, SOFTMAX_LEVELS = 255 };
+enum { TILE_ROWS = 6, TILE_SUMS = 12, WEIGHT_BIAS = 128, SOFTMAX_LEVELS = 255 };
 
 INLINE floats fused(floats a, floats b, floats c)
 {

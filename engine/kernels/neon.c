@@ -6,7 +6,7 @@
 #include <arm_neon.h>
 
 /* sdot takes signed bytes on both sides. */
-enum { TILE_ROWS = 6, STRIP = 4, WEIGHT_BIAS = 0, SOFTMAX_LEVELS = 127 };
+enum { TILE_ROWS = 6, TILE_SUMS = 12, WEIGHT_BIAS = 0, SOFTMAX_LEVELS = 127 };
 
 INLINE floats fused(floats a, floats b, floats c)
 {

@@ -2,7 +2,7 @@
 #define LANES 4
 #include "engine/kernels/body/vector.h"
 
-enum { TILE_ROWS = 2, STRIP = 2, WEIGHT_BIAS = 0, SOFTMAX_LEVELS = 255 };
+enum { TILE_ROWS = 2, TILE_SUMS = 4, WEIGHT_BIAS = 0, SOFTMAX_LEVELS = 255 };
 
 typedef int16_t shorts __attribute__((vector_size(sizeof(ints))));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(sizeof(ints))));

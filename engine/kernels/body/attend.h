@@ -47,16 +47,16 @@ INLINE const floats *value_logs(const struct segment *s, enum format format, int
 }
 
 INLINE void score_block(struct attending *state, const struct segment *s, enum format format,
-                        int first_row, int rows, int block)
+                        int first_row, int rows, int block, struct prefetcher *prefetcher)
 {
     size_t stride = operand_bytes(format, s->head_blocks);
-    struct inputs inputs = {s->queries + first_row * stride, stride};
+    struct inputs inputs = {s->queries + first_row * stride, stride, false};
     const char *tile = s->blocks[block] + PANEL_HEADER;
     const floats *scales = (const floats *)s->blocks[block], *logs = value_logs(s, format, block);
     for (int part = 0; part < s->head_blocks; part++) {
-        for (int strip = 0; strip < VECTORS; strip += STRIP) {
-            floats products[TILE_ROWS][STRIP];
-            tile_product(products, format, rows, inputs, tile, strip, false);
+        for (int strip = 0; strip < VECTORS; strip += strip_vectors(rows)) {
+            floats products[TILE_ROWS][MAX_STRIP];
+            tile_product(products, format, rows, inputs, tile, strip, prefetcher);
             EACH_ROW (r) {
                 floats *scores = state[r].scores[block] + strip, peak = {0};
                 const floats *before = part ? scores : logs + strip;
@@ -120,26 +120,34 @@ INLINE void weigh(struct attending *state, enum format format, int blocks,
     state->result.log_scale = most;
 }
 
-INLINE void add_values(struct attending *state, const struct segment *s, enum format format,
-                       int rows, int block)
+/* One strip of the output: `vector` counts over the whole head. */
+INLINE void sum_values(struct attending *state, const struct segment *s, enum format format,
+                       int rows, int blocks, int vector, struct prefetcher *prefetcher)
 {
-    struct inputs inputs = {
-        format == FORMAT_F32 ? (char *)state->scores[block] : (char *)state->weights[block],
-        sizeof *state,
-    };
-    const char *tile = (const char *)value_logs(s, format, block) + PANEL_HEADER;
-    for (int part = 0; part < s->head_blocks; part++, tile += tile_bytes(format)) {
-        for (int strip = 0; strip < VECTORS; strip += STRIP) {
-            floats products[TILE_ROWS][STRIP];
-            tile_product(products, format, rows, inputs, tile, strip, true);
-            EACH_ROW (r) {
-                floats *out = (floats *)state[r].result.values + (size_t)part * VECTORS + strip;
-                floats scale = splat(((float *)state[r].block_scales)[block]);
-                EACH_VECTOR (v)
-                    out[v] = fused(products[r][v], scale, out[v]);
-            }
+    floats totals[TILE_ROWS][MAX_STRIP];
+    EACH_ROW (r)
+        EACH_VECTOR (v)
+            totals[r][v] = (floats){0};
+    size_t offset = panel_bytes(format, s->head_blocks) + panel_bytes(format, vector / VECTORS);
+    for (int block = 0; block < blocks; block++) {
+        struct inputs inputs = {
+            .first =
+                format == FORMAT_F32 ? (char *)state->scores[block] : (char *)state->weights[block],
+            .stride = sizeof *state,
+            .is_unsigned = true,
+        };
+        floats part[TILE_ROWS][MAX_STRIP];
+        tile_product(part, format, rows, inputs, s->blocks[block] + offset, vector % VECTORS,
+                     prefetcher);
+        EACH_ROW (r) {
+            floats scale = splat(((float *)state[r].block_scales)[block]);
+            EACH_VECTOR (v)
+                totals[r][v] = fused(part[r][v], scale, totals[r][v]);
         }
     }
+    EACH_ROW (r)
+        EACH_VECTOR (v)
+            ((floats *)state[r].result.values)[vector + v] = totals[r][v];
 }
 
 INLINE void attend_rows(struct attending *state, const struct segment *s, enum format format,
@@ -148,23 +156,16 @@ INLINE void attend_rows(struct attending *state, const struct segment *s, enum f
 {
     int blocks = DIV_UP(s->visible[first_row + rows - 1], BLOCK);
     for (int block = 0; block < blocks; block++) {
-        prefetch_step(prefetcher);
-#define CALL(constant) score_block(state, s, format, first_row, constant, block)
+#define CALL(constant) score_block(state, s, format, first_row, constant, block, prefetcher)
         WITH_CONSTANT_ROWS(rows, CALL)
 #undef CALL
     }
     for (int r = 0; r < rows; r++) {
         hide_from(&state[r], s->visible[first_row + r], blocks);
         weigh(&state[r], format, blocks, inverse_scales);
-        for (int part = 0; part < s->head_blocks; part++) {
-            UNROLL
-            for (int v = 0; v < VECTORS; v++)
-                ((floats *)state[r].result.values)[part * VECTORS + v] = (floats){0};
-        }
     }
-    for (int block = 0; block < blocks; block++) {
-        prefetch_step(prefetcher);
-#define CALL(constant) add_values(state, s, format, constant, block)
+    for (int vector = 0; vector < s->head_blocks * VECTORS; vector += strip_vectors(rows)) {
+#define CALL(constant) sum_values(state, s, format, constant, blocks, vector, prefetcher)
         WITH_CONSTANT_ROWS(rows, CALL)
 #undef CALL
     }
@@ -181,7 +182,7 @@ INLINE void attend_as(struct partial *partials, const struct segment *s, enum fo
             inverse_scales[block][v] = power_of_two(-value_logs(s, format, block)[v], false);
     }
     struct prefetcher prefetcher =
-        prefetcher_over(s->ahead, 2 * blocks * DIV_UP(s->rows - row, TILE_ROWS));
+        prefetcher_over(s->ahead, 2 * s->head_blocks * blocks * DIV_UP(s->rows - row, TILE_ROWS));
     for (int rows; row < s->rows; row += rows) {
         struct attending state[TILE_ROWS];
         rows = next_tile_rows(s->rows - row);

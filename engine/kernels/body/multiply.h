@@ -4,35 +4,32 @@
 INLINE void multiply_rows(const struct product *p, enum format format, int first_row, int rows,
                           struct prefetcher *prefetcher)
 {
-    floats totals[TILE_ROWS][VECTORS];
-    EACH_ROW (r) {
-        UNROLL
-        for (int v = 0; v < VECTORS; v++)
-            totals[r][v] = (floats){0};
-    }
-    struct inputs inputs = {p->operand + first_row * p->operand_stride, p->operand_stride};
-    const char *tile = p->panel + PANEL_HEADER;
-    for (int block = p->blocks; block > 0; block--) {
-        prefetch_step(prefetcher);
-        for (int strip = 0; strip < VECTORS; strip += STRIP) {
-            floats part[TILE_ROWS][STRIP];
-            tile_product(part, format, rows, inputs, tile, strip, false);
-            EACH_ROW (r)
-                EACH_VECTOR (v) {
-                    totals[r][strip + v] =
-                        fused(part[r][v], input_scale(format, inputs, r), totals[r][strip + v]);
-                }
-        }
-        inputs.first += operand_bytes(format, 1);
-        tile += tile_bytes(format);
-    }
-    const floats *scales = (const floats *)p->panel;
     bool accumulate = p->accumulate;
-    EACH_ROW (r) {
-        floats *out = (floats *)(p->out + (first_row + r) * p->out_stride);
-        UNROLL
-        for (int v = 0; v < VECTORS; v++)
-            out[v] = fused(totals[r][v], scales[v], accumulate ? out[v] : (floats){0});
+    size_t out_stride = p->out_stride;
+    for (int strip = 0; strip < VECTORS; strip += strip_vectors(rows)) {
+        floats totals[TILE_ROWS][MAX_STRIP];
+        EACH_ROW (r)
+            EACH_VECTOR (v)
+                totals[r][v] = (floats){0};
+        struct inputs inputs = {p->operand + first_row * p->operand_stride, p->operand_stride,
+                                false};
+        const char *tile = p->panel + PANEL_HEADER;
+        for (int block = p->blocks; block > 0; block--) {
+            floats part[TILE_ROWS][MAX_STRIP];
+            tile_product(part, format, rows, inputs, tile, strip, prefetcher);
+            EACH_ROW (r)
+                EACH_VECTOR (v)
+                    totals[r][v] = fused(part[r][v], input_scale(format, inputs, r), totals[r][v]);
+            inputs.first += operand_bytes(format, 1);
+            tile += tile_bytes(format);
+        }
+        const floats *scales = (const floats *)p->panel + strip;
+        float *first = p->out + first_row * out_stride;
+        EACH_ROW (r) {
+            floats *out = (floats *)(first + r * out_stride) + strip;
+            EACH_VECTOR (v)
+                out[v] = fused(totals[r][v], scales[v], accumulate ? out[v] : (floats){0});
+        }
     }
 }
 

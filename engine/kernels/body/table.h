@@ -14,9 +14,15 @@ static void read_memory(const void *memory, size_t bytes)
 {
     const words *in = memory;
     words sum = {0};
-    UNROLL
-    for (size_t i = 0; i < bytes / sizeof *in; i++)
-        sum ^= in[i];
+    /* It prefetches as a product does, so that the two can be compared. */
+    enum { DISTANCE = 32 << 10 };
+    for (size_t tile = 0; tile < bytes / (sizeof *in * VECTORS); tile++, in += VECTORS) {
+        struct lookout lookout = {(const char *)in + DISTANCE, 0};
+        look_ahead(&lookout, VECTORS);
+        UNROLL
+        for (int i = 0; i < VECTORS; i++)
+            sum ^= in[i];
+    }
     volatile words kept = sum;
     (void)kept;
 }

@@ -1,7 +1,8 @@
 /* Vector types, and what can be said of them in GNU C alone. A level defines LANES before it
  * includes this, then its own primitives, and then includes table.h. Those primitives are:
  *
- *   TILE_ROWS, STRIP   the register tile: rows, and vectors of columns
+ *   TILE_ROWS          the most rows in a register tile
+ *   TILE_SUMS          the most vectors in one; their running totals need as many again
  *   WEIGHT_BIAS        added to signed weights' bytes as they are stored
  *   SOFTMAX_LEVELS     the largest byte that dot_unsigned() takes
  *   fused(a, b, c)     a * b + c
