@@ -29,7 +29,7 @@ struct exchange {
 void exchanges_free(struct exchange *exchanges, int count);
 
 /* `url` may end in /v1 or /v1/completions, or neither. */
-int client_open(struct client **client, const char *url, const struct option_texts *headers,
+int client_open(struct client **out, const char *url, const struct option_texts *headers,
                 struct error *err);
 void client_close(struct client *client);
 DEFINE_CLEANUP(struct client *, client_close)

@@ -37,8 +37,9 @@ double tally_standard_error(const struct tally *tally)
 static double student(double freedom)
 {
     static const double table[] = {NAN, 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365};
-    if (freedom < (double)COUNT_OF(table))
-        return table[(int)MAX(freedom, 0)];
+    size_t row = (size_t)MAX(freedom, 0);
+    if (row < COUNT_OF(table))
+        return table[row];
     return z + (pow(z, 3) + z) / (4 * freedom) +
            (5 * pow(z, 5) + 16 * pow(z, 3) + 3 * z) / (96 * freedom * freedom);
 }
