@@ -36,7 +36,7 @@ const struct option_spec engine_option_specs[] = {
     {"threads", "N", OPTION_INT(struct engine_options, threads, 1, POOL_MAX_THREADS),
      "Worker threads (default: the smallest of physical cores, CPU affinity and cgroup quota)"},
     {"weights", "TYPE", OPTION_TEXT(struct engine_options, weights),
-     "How weights are held: int8 (the default) or f32"},
+     "How weights are held: int8 (the default), int4 or f32"},
     {"kv", "TYPE", OPTION_TEXT(struct engine_options, kv),
      "How the KV cache is held; f32, with f32 weights, is exact"},
     {"kernels", "NAME", OPTION_TEXT(struct engine_options, kernels),

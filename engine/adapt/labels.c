@@ -176,19 +176,14 @@ static void finish_labels(struct labeller *labeller)
 
 int labeller_run(struct labeller *labeller, const struct sample *sample, struct error *err)
 {
-    struct model *model = labeller->loaded->model;
-    struct layout layout = loaded_layout(labeller->loaded, 1, sample->end, false);
-    CLEANUP(solo_close) struct solo *solo = NULL;
-    TRY(solo_open(&solo, model, &layout, sample->end, err));
     labeller->sample = sample;
     labeller->position = 0;
     labeller->tracer.layer = observe_layer;
     labeller->tracer.context = labeller;
     memset(labeller->received, 0,
            sizeof(float) * head_index(labeller, labeller->spec->layers, 0) * SAMPLE_TEXT);
-    model_trace(model, &labeller->tracer);
-    int status = solo_run(solo, sample->tokens, sample->end, SLICE_ROWS, NULL, NULL, err);
-    model_trace(model, NULL);
+    TRY(solo_trace(labeller->loaded->model, &labeller->tracer, sample->tokens, sample->end,
+                   SLICE_ROWS, err));
     finish_labels(labeller);
-    return status;
+    return 0;
 }

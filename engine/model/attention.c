@@ -77,7 +77,7 @@ static struct ahead find_blocks(const struct cache *cache, const struct task *ta
     struct ahead blocks = {.count = DIV_UP(entries, BLOCK), .piece_bytes = cache->block_bytes};
     for (int i = 0; i < blocks.count; i++) {
         int page = run->first_page + past_kept * SEGMENT_BLOCKS + i;
-        blocks.pieces[i] = past_kept < 0 ? lists_block(run->lists, cache, run->kept_pages,
+        blocks.pieces[i] = past_kept < 0 ? lists_block(run->lists, cache, run->slice->kept_pages,
                                                        task->list, segment * SEGMENT_BLOCKS + i)
                                          : cache_block(cache, run->pages[page], task->list);
     }

@@ -89,20 +89,26 @@ static void store_entry(const struct pass *pass, int list, bool is_value, int ro
         kernels->pack_column(block, cache->format, entry, x, blocks);
 }
 
-static void store_head(void *context, int head, int first_row, int rows, float *x)
+static void trace_head(const struct pass *pass, int head, int first_row, int rows, const float *x)
 {
-    const struct step *step = context;
-    const struct pass *pass = step->pass;
+    size_t size = (size_t)pass->stack->head_blocks * BLOCK;
+    memcpy(pass->tracer->heads + ((size_t)head * pass->row_count + first_row) * size, x,
+           sizeof *x * rows * size);
+}
+
+void block_store_head(const struct pass *pass, int layer, int head, int first_row, int rows,
+                      float *x)
+{
     const struct stack_spec *spec = pass->stack->spec;
     int blocks = pass->stack->head_blocks, size = blocks * BLOCK, kv_head = head - spec->heads;
+    if (pass->tracer && pass->tracer->bare)
+        trace_head(pass, head, first_row, rows, x);
     for (int i = 0; i < rows; i++)
-        position_head(pass, &pass->stack->layers[step->layer], head, first_row + i,
-                      x + (size_t)i * size);
-    if (pass->tracer)
-        memcpy(pass->tracer->heads + ((size_t)head * pass->row_count + first_row) * size, x,
-               sizeof *x * rows * size);
+        position_head(pass, &pass->stack->layers[layer], head, first_row + i, x + (size_t)i * size);
+    if (pass->tracer && !pass->tracer->bare)
+        trace_head(pass, head, first_row, rows, x);
     if (kv_head >= 0) {
-        int list = pass_list(pass, step->layer, kv_head % spec->kv_heads);
+        int list = pass_list(pass, layer, kv_head % spec->kv_heads);
         for (int i = 0; i < rows; i++, x += size)
             store_entry(pass, list, kv_head >= spec->kv_heads, first_row + i, x);
         return;
@@ -111,6 +117,12 @@ static void store_head(void *context, int head, int first_row, int rows, float *
     size_t stride = operand_bytes(pass->cache->format, pass_group(pass) * blocks);
     for (int i = 0; i < rows; i++, x += size, query += stride)
         pass->compute->kernels->encode(query, pass->cache->format, x, blocks);
+}
+
+static void store_head(void *context, int head, int first_row, int rows, float *x)
+{
+    const struct step *step = context;
+    block_store_head(step->pass, step->layer, head, first_row, rows, x);
 }
 
 void block_fill_cache(struct pass *pass, int layer)

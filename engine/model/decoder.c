@@ -4,17 +4,48 @@
 
 #include <math.h>
 
-static void add_dense_slice(struct model *model, const struct slice *slice)
+static struct run *add_run(struct model *model, const struct slice *slice, int first_entry, int end)
 {
-    struct run *run = pass_add_run(&model->pass, (struct run){.first_entry = slice->start});
+    return pass_add_run(&model->pass, (struct run){
+                                          .first_entry = first_entry,
+                                          .wanted = MAX(end - slice_first_logits(slice), 0),
+                                          .pages = slice->ordered_pages,
+                                          .slice = slice,
+                                      });
+}
+
+static void add_dense_rows(struct model *model, const struct slice *slice, int start, int end)
+{
+    if (start == end)
+        return;
+    struct run *run = add_run(model, slice, start, end);
     if (slice->layout.chunk_size > 1) {
-        lists_fold(slice, &model->cache, model->choices, model->compute.pool);
-        run->first_page = layout_retired_pages(&slice->layout, slice->end);
+        run->first_page = layout_retired_pages(&slice->layout, end);
         run->lists = slice->lists;
-        run->kept_pages = slice->kept_pages;
     }
-    for (int position = slice->start; position < slice->end; position++)
+    for (int position = start; position < end; position++)
         pass_add_row(&model->pass, model->embedding, slice->tokens[position], position);
+}
+
+/* The slice's tokens from this position on stop at the exit layer. */
+static int first_exiting(const struct slice *slice)
+{
+    bool old = slice->start < layout_exit_end(&slice->layout);
+    return old ? CLAMP(SINK_TOKENS, slice->start, slice->end) : slice->end;
+}
+
+static void add_dense_slices(struct model *model, const struct batch *batch)
+{
+    const struct slice *end = batch->slices + batch->count;
+    for (const struct slice *slice = batch->slices; slice < end; slice++) {
+        if (slice->layout.chunk_size > 1)
+            lists_fold(slice, &model->cache, model->choices, model->compute.pool);
+        add_dense_rows(model, slice, slice->start, first_exiting(slice));
+    }
+    for (const struct slice *slice = batch->slices; slice < end; slice++) {
+        add_dense_rows(model, slice, first_exiting(slice), slice->end);
+        model->pass.exiting_rows += slice->end - first_exiting(slice);
+    }
 }
 
 /* A CAT's entries are its summaries, a separator, and the open chunk's tokens. A new summary
@@ -25,7 +56,7 @@ static int add_cat_slice(struct model *model, const struct slice *slice, struct 
     int size = slice->layout.chunk_size, first = slice->start / size, last = slice->end / size;
     bool opens_chunk = last > first || slice->start % size == 0;
     int entry = opens_chunk ? first + 1 : first + 2 + slice->start % size;
-    pass_add_run(pass, (struct run){.first_entry = slice->start ? entry : 0});
+    add_run(model, slice, slice->start ? entry : 0, slice->end);
     if (slice->start == 0)
         pass_add_row(pass, model->first_summary, __builtin_ctz(size), 0);
     for (int chunk = first; chunk < last; chunk++) {
@@ -40,9 +71,15 @@ static int add_cat_slice(struct model *model, const struct slice *slice, struct 
     return 0;
 }
 
+static int add_cat_slices(struct model *model, const struct batch *batch, struct error *err)
+{
+    for (int i = 0; i < batch->count; i++)
+        TRY(add_cat_slice(model, &batch->slices[i], err));
+    return compressor_flush(&model->compressor, err);
+}
+
 struct delivery {
     const struct model *model;
-    const struct batch *batch;
     logits_reader *reader;
     void *context;
     int first_row;
@@ -52,14 +89,14 @@ static void deliver_logits(void *context, int index, int worker)
 {
     const struct delivery *job = context;
     const struct model *model = job->model;
-    int row = job->first_row + index, number = model->pass.rows[row].run;
-    const struct slice *slice = &job->batch->slices[number];
+    int row = job->first_row + index;
+    const struct run *run = &model->pass.runs[model->pass.rows[row].run];
     int padded = model->output.groups * BLOCK;
     float *logits = model->logits + (size_t)index * padded;
     for (int i = model->info.vocabulary; i < padded; i++)
         logits[i] = -INFINITY;
-    int position = slice_first_logits(slice) + row - model->pass.runs[number].first_row;
-    job->reader(job->context, slice, position, logits, worker);
+    int position = slice_first_logits(run->slice) + row - run->first_row;
+    job->reader(job->context, run->slice, position, logits, worker);
 }
 
 static void make_logits(struct delivery job)
@@ -82,18 +119,12 @@ int model_run(struct model *model, const struct batch *batch, logits_reader *rea
               struct error *err)
 {
     pass_clear(&model->pass);
-    for (int i = 0; i < batch->count; i++) {
-        const struct slice *slice = &batch->slices[i];
-        if (slice->layout.summarises)
-            TRY(add_cat_slice(model, slice, err));
-        else
-            add_dense_slice(model, slice);
-        model->pass.runs[i].pages = slice->ordered_pages;
-        model->pass.runs[i].wanted = MAX(slice->end - slice_first_logits(slice), 0);
-    }
-    TRY(compressor_flush(&model->compressor, err));
+    if (model->info.spec->summarises)
+        TRY(add_cat_slices(model, batch, err));
+    else
+        add_dense_slices(model, batch);
     TRY(pass_forward(&model->pass, model->output.format, err));
     if (reader)
-        make_logits((struct delivery){model, batch, reader, context, 0});
+        make_logits((struct delivery){model, reader, context, 0});
     return 0;
 }

@@ -90,6 +90,7 @@ static void place(struct model *model, struct formats formats)
     ARENA_PLACE(arena, model->choices, lists);
     pass_place(&model->pass, arena, &model->compute, stack, &model->cache);
     model->pass.predictor = &model->predictor;
+    model->pass.exit = &model->exit;
     model->compute.scratch_floats = scratch_floats(spec);
     ARENA_PLACE(arena, model->compute.scratch,
                 model->compute.scratch_floats * pool_threads(model->compute.pool));
@@ -165,6 +166,7 @@ void model_close(struct model *model)
     if (!model)
         return;
     arena_release(&model->page_arena);
+    arena_release(&model->exit.arena);
     arena_release(&model->arena);
     free(model);
 }
@@ -197,4 +199,19 @@ struct predictor model_predictor(struct model *model)
 void model_trace(struct model *model, const struct tracer *tracer)
 {
     model->pass.tracer = tracer;
+}
+
+int model_set_exit(struct model *model, const struct exit_map *map, struct error *err)
+{
+    struct model_info *info = &model->info;
+    info->can_exit = false;
+    arena_release(&model->exit.arena);
+    if (map) {
+        TRY(exit_pack(&model->exit, map, &model->pass, err));
+        info->can_exit = true;
+        info->multiply_adds.exited_rows = map->layer * stack_multiply_adds(model->stack.spec) +
+                                          (double)map->inputs * map->outputs;
+    }
+    info->resident_bytes = model->arena.used + model->exit.arena.used;
+    return 0;
 }

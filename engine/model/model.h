@@ -69,6 +69,7 @@ struct tracer {
     /* Filled before each call of `layer`: by head (queries, keys, then values), by row, a head
      * padded to whole blocks. Queries are scaled so that a product with a key is a log2. */
     float *heads;
+    bool bare; /* heads as projected: before any bias, norm, scale or RoPE */
     /* `inputs` are the layer's, padded to whole blocks. It may use the pool. */
     void (*layer)(void *context, int layer, const float *inputs, int rows);
     void *context;
@@ -76,3 +77,6 @@ struct tracer {
 
 /* NULL ends the tracing. */
 void model_trace(struct model *model, const struct tracer *tracer);
+
+/* Makes old prompt tokens stop at the map's layer. The map is copied. NULL removes the exit. */
+int model_set_exit(struct model *model, const struct exit_map *map, struct error *err);

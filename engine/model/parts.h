@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/model/compressor.h"
+#include "engine/model/exit.h"
 
 /* Logits are made and read this many rows at a time, which bounds their memory. */
 enum { LOGIT_ROWS = 32 };
@@ -16,6 +17,7 @@ struct model {
     struct stack_weights stack;
     struct matrix output;
     struct predictor predictor;
+    struct exit exit;
     struct compressor compressor;
 
     struct cache cache;

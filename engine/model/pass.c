@@ -1,6 +1,7 @@
 #include "engine/model/pass.h"
 
 #include "engine/model/attention.h"
+#include "engine/model/exit.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,7 +25,7 @@ void pass_place(struct pass *pass, struct arena *arena, const struct compute *co
 
 void pass_clear(struct pass *pass)
 {
-    pass->run_count = pass->row_count = 0;
+    pass->run_count = pass->row_count = pass->exiting_rows = 0;
 }
 
 struct run *pass_add_run(struct pass *pass, struct run run)
@@ -87,6 +88,8 @@ int pass_forward(struct pass *pass, enum format format, struct error *err)
     TRY(pool_try(pass->compute->pool, pass->row_count, embed_row, pass, err));
     int layers = pass->stack->spec->layers;
     for (int layer = 0; layer < layers; layer++) {
+        if (pass->exiting_rows)
+            exit_before_layer(pass, layer);
         block_fill_cache(pass, layer);
         /* Of most prompt rows, nothing but the last layer's keys and values is ever read. */
         if (layer == layers - 1)

@@ -14,10 +14,10 @@ struct run {
     int wanted;    /* how many of its last rows must come out of the top */
     bool sees_all; /* of the run; otherwise a row sees the entries up to its own */
     const int32_t *pages;
+    const struct slice *slice; /* NULL in a compressor */
     /* A compressed sequence's rows see these lists in place of the pages before `first_page`. */
     int first_page;
     const struct lists *lists;
-    const int32_t *kept_pages;
 };
 
 struct row {
@@ -33,8 +33,10 @@ struct pass {
     const struct cache *cache; /* if it has one layer's lists, every layer reuses them */
     const struct predictor *predictor;
     const struct tracer *tracer;
+    const struct exit *exit;
 
     int run_count, row_count;
+    int exiting_rows; /* the last so many stop at the exit layer */
     struct run runs[BATCH_MAX_ROWS];
     struct row rows[BATCH_MAX_ROWS];
 
@@ -61,6 +63,9 @@ int pass_forward(struct pass *pass, enum format format, struct error *err);
 void block_normalise(struct pass *pass, const float *gain, enum format format);
 void block_fill_cache(struct pass *pass, int layer);
 void block_finish(struct pass *pass, int layer);
+/* Takes a head's projections to where attention reads them, and overwrites them. */
+void block_store_head(const struct pass *pass, int layer, int head, int first_row, int rows,
+                      float *x);
 
 static inline float *pass_residual(const struct pass *pass, int row)
 {

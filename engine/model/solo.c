@@ -61,3 +61,15 @@ void solo_rewind(struct solo *solo, int position)
     if (layout_retired_pages(layout, position + 1) < slice->lists->folded_spans * SPAN_PAGES)
         lists_clear(slice->lists);
 }
+
+int solo_trace(struct model *model, const struct tracer *tracer, const int32_t *tokens, int count,
+               int rows, struct error *err)
+{
+    CLEANUP(solo_close) struct solo *solo = NULL;
+    TRY(solo_open(&solo, model, &(struct layout){.chunk_size = 1, .prompt_tokens = count}, count,
+                  err));
+    model_trace(model, tracer);
+    int status = solo_run(solo, tokens, count, rows, NULL, NULL, err);
+    model_trace(model, NULL);
+    return status;
+}

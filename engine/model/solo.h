@@ -21,3 +21,7 @@ int solo_run(struct solo *solo, const int32_t *tokens, int end, int rows, logits
 /* Forgets the tokens from `position` on. A CAT goes back to the start of that position's chunk, so
  * the next run may give some earlier positions' logits again. */
 void solo_rewind(struct solo *solo, int position);
+
+/* Runs a dense model's tokens uncompressed, showing every layer to the tracer. */
+int solo_trace(struct model *model, const struct tracer *tracer, const int32_t *tokens, int count,
+               int rows, struct error *err);

@@ -14,11 +14,15 @@ static const struct {
     const char *model;
     struct engine_options options;
     int tokens;
+    bool exits;
 } setups[] = {
-    {"families/llama3", {.chunk_sizes = {1, 2, 8, 32}, .chunk_size_count = 4}, MAX_TOKENS},
-    {"families/qwen2", {.chunk_sizes = {1, 4}, .chunk_size_count = 2, .weights = "int4"}, 700},
-    {"families/qwen3", {.chunk_sizes = {1, 2}, .chunk_size_count = 2, .weights = "f32"}, 700},
-    {"conformance/cat", {0}, 256},
+    {"families/llama3", {.chunk_sizes = {1, 2, 8, 32}, .chunk_size_count = 4}, MAX_TOKENS, false},
+    {"families/qwen2",
+     {.chunk_sizes = {1, 4}, .chunk_size_count = 2, .weights = "int4"},
+     700,
+     true},
+    {"families/qwen3", {.chunk_sizes = {1, 2}, .chunk_size_count = 2, .weights = "f32"}, 700, true},
+    {"conformance/cat", {0}, 256, false},
 };
 
 struct sequence {
@@ -101,6 +105,21 @@ static void resume_from_sealed_pages(struct sequence *sequence)
            sizeof(float) * sequence->count * sequence->recording.vocabulary);
 }
 
+/* Random models are given no exit, so any map will do. */
+static void add_exit(const struct loaded *loaded)
+{
+    struct exit_map map = exit_map_shape(&model_info(loaded->model)->spec->decoder, 1);
+    int count = map.outputs * (map.inputs + 1);
+    CLEANUP(free) float *numbers = calloc(count, sizeof *numbers);
+    struct random random = {0};
+    for (int i = 0; i < count; i++)
+        numbers[i] = (float)random_normal(&random) / 10;
+    map.biases = numbers;
+    map.weights = numbers + map.outputs;
+    struct error err;
+    ck_assert_ok(model_set_exit(loaded->model, &map, &err), err);
+}
+
 static void check_setup(int which, const char *kernels)
 {
     static struct sequence sequences[SEQUENCES];
@@ -111,6 +130,10 @@ static void check_setup(int which, const char *kernels)
     CLEANUP(loaded_close) struct loaded *alone = open_test_model(setups[which].model, options);
     options.threads = 5;
     CLEANUP(loaded_close) struct loaded *crowded = open_test_model(setups[which].model, options);
+    if (setups[which].exits) {
+        add_exit(alone);
+        add_exit(crowded);
+    }
     for (int i = 0; i < SEQUENCES; i++)
         make_sequence(&sequences[i], alone, i,
                       setups[which].tokens - 13 * (SEQUENCES - 1 - i) * (i > 0), &random);
