@@ -18,11 +18,10 @@ void wire_write_error_event(struct text_buffer *out, bool openai, const struct w
 
 /* Durations are seconds. */
 struct wire_forecast {
-    int chunk_size;
-    double first_token, total;
-    int new_tokens, cached_tokens;
-    size_t cache_bytes;
+    int chunk_size, new_tokens, cached_tokens;
     bool has_quality;
+    double first_token, total;
+    size_t cache_bytes;
     double perplexity, recall;
 };
 

@@ -140,8 +140,9 @@ static const struct route *find_route(const char *path)
 {
     path += strspn(path, "/");
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        size_t size = strlen(routes[i].path + 1);
-        if (strncmp(path, routes[i].path + 1, size) == 0 && !path[size + (path[size] == '/')])
+        const char *name = routes[i].path + 1;
+        size_t size = strlen(name);
+        if (strncmp(path, name, size) == 0 && !path[size + (path[size] == '/')])
             return &routes[i];
     }
     return NULL;

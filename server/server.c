@@ -121,30 +121,33 @@ static int loop_error(int status, struct error *err)
     return status < 0 ? error_set(err, status, "event loop: %s", uv_strerror(status)) : 0;
 }
 
-int server_open(struct server **out, const struct server_options *options, struct error *err)
+static int open_parts(struct server *server, struct error *err)
 {
-    CLEANUP(server_close) struct server *server = calloc(1, sizeof *server);
-    if (!server)
-        return error_memory(err);
-    server->options = *options;
-    if (options->drain_time <= 0)
-        server->options.drain_time = SERVER_DEFAULT_DRAIN_SECONDS;
-    if (options->receive_time <= 0)
-        server->options.receive_time = DEFAULT_RECEIVE_TIME;
-    server->alarms.fd = -1;
-    server->next_phase = (struct alarm){.ring = on_next_phase, .context = server};
-
-    signal(SIGPIPE, SIG_IGN);
-    raise_descriptor_limit();
-    TRY(listener_open(&server->listener, options, err));
+    TRY(listener_open(&server->listener, &server->options, err));
     TRY(alarms_open(&server->alarms, err));
     TRY(loop_error(open_loop(server), err));
     if (getrandom(&server->ids, sizeof server->ids, 0) < 0)
         return error_errno(err, "cannot get random bytes");
     page_policy(&server->page_policy, embedded_playground);
-    if (server->page_policy.failed)
+    return server->page_policy.failed ? error_memory(err) : 0;
+}
+
+int server_open(struct server **server, const struct server_options *options, struct error *err)
+{
+    CLEANUP(server_close) struct server *fresh = calloc(1, sizeof *fresh);
+    if (!fresh)
         return error_memory(err);
-    *out = TAKE(server);
+    fresh->options = *options;
+    if (options->drain_time <= 0)
+        fresh->options.drain_time = SERVER_DEFAULT_DRAIN_SECONDS;
+    if (options->receive_time <= 0)
+        fresh->options.receive_time = DEFAULT_RECEIVE_TIME;
+    fresh->alarms.fd = -1;
+    fresh->next_phase = (struct alarm){.ring = on_next_phase, .context = fresh};
+    signal(SIGPIPE, SIG_IGN);
+    raise_descriptor_limit();
+    TRY(open_parts(fresh, err));
+    *server = TAKE(fresh);
     return 0;
 }
 

@@ -79,22 +79,23 @@ static void end_job(struct job *job, enum engine_finish finish, const char *text
         (struct engine_event){.token = {-1}, .text = text_of(text), .finish = finish};
 }
 
-int engine_submit(struct job **out, struct engine_plan *plan, struct engine *engine,
+int engine_submit(struct job **job, struct engine_plan *plan, struct engine *engine,
                   const struct engine_request *request, struct error *err)
 {
     struct engine_forecast forecast;
     engine_estimate(plan, &forecast, engine, request, err);
     if (plan->verdict != ENGINE_ADMITTED)
         return 0;
-    struct job *job = *out = calloc(1, sizeof *job);
-    if (!job)
+    struct job *fresh = *job = calloc(1, sizeof *fresh);
+    if (!fresh)
         return error_memory(err);
-    job->engine = engine;
+    fresh->engine = engine;
     engine->jobs++;
     if (request->prompts->ids[0] != STUCK_SILENT)
-        job->events[job->queued++] = (struct engine_event){.token = {'x'}, .text = text_of("x")};
+        fresh->events[fresh->queued++] =
+            (struct engine_event){.token = {'x'}, .text = text_of("x")};
     if (request->prompts->ids[0] == STUCK_FAILS)
-        end_job(job, FINISH_FAILED, "a logit is not finite");
+        end_job(fresh, FINISH_FAILED, "a logit is not finite");
     return 0;
 }
 
