@@ -60,13 +60,16 @@ void bank_close(struct bank *bank)
     free(bank);
 }
 
-/* GPT-NeoX's rule, as the CAT authors use it: what writes to the residual stream starts smaller.
- * The summary's many inputs are scaled so that it starts no larger than a normalised row. */
+/* Matrices follow GPT-NeoX's rule, as the CAT authors' do: what writes to the residual stream
+ * starts smaller. Embeddings start far larger than by that rule, or the layers' first updates drown
+ * out which token a row is, and a short run ends with a much higher loss. */
 static double starting_deviation(const struct stored_weight *tensor, const struct stack_spec *stack)
 {
     if (tensor->weight == WEIGHT_ATTENTION_OUTPUT || tensor->weight == WEIGHT_DOWN)
         return 1 / sqrt(stack->width) / MAX(stack->layers, 2);
-    return sqrt(0.4 / tensor->columns);
+    bool embeds = tensor->weight >= WEIGHT_EMBEDDING && tensor->weight != WEIGHT_OUTPUT &&
+                  tensor->weight != WEIGHT_SUMMARY;
+    return embeds ? 0.5 : sqrt(0.4 / tensor->columns);
 }
 
 void bank_randomise(struct bank *bank, const struct model_spec *spec, uint64_t seed)
