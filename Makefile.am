@@ -37,6 +37,7 @@ include engine/sample/module.am
 include engine/sched/module.am
 include engine/text/module.am
 include engine/train/module.am
+include models/module.am
 include proto/module.am
 include server/module.am
 include server/playground/module.am

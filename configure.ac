@@ -28,5 +28,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
+m4_foreach_w([file], [config.json model.safetensors tokenizer.json],
+    [AC_CONFIG_LINKS([models/demo/]file[:models/demo/]file)])
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Times `catd train` against the CAT authors' PyTorch model, in float32 on the same threads.
 
 Both train the same shape with AdamW and clipping, a step at each chunk size in turn. The authors'

@@ -32,7 +32,7 @@ static int parse_chunk_sizes(void *field, const char *text, const struct option_
 
 const struct option_spec engine_option_specs[] = {
     {"model", "MODEL", OPTION_TEXT(struct engine_options, model),
-     "A folder, a file or a Hugging Face name"},
+     "A folder, a file, a Hugging Face name, or 'demo' for the small CAT that comes with catd"},
     {"threads", "N", OPTION_INT(struct engine_options, threads, 1, POOL_MAX_THREADS),
      "Worker threads (default: the smallest of physical cores, CPU affinity and cgroup quota)"},
     {"weights", "TYPE", OPTION_TEXT(struct engine_options, weights),

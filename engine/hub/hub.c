@@ -3,12 +3,14 @@
 
 #include "engine/checkpoint/config.h"
 #include "engine/checkpoint/shards.h"
+#include "engine/hub/demo.h"
 #include "engine/hub/download.h"
 #include "engine/hub/hf_cache.h"
 
 #include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { PASSES = 3, NAME_LIMIT = 200 };
 
@@ -165,6 +167,9 @@ int hub_find_model(char path[PATH_MAX], const char *model, const char *cache_fol
     static const char site[] = "https://huggingface.co/";
     if (!strncasecmp(model, site, strlen(site)))
         return find_by_address(path, model + strlen(site), cache_folder, reporter, err);
+    /* A model of the user's own by that name comes first; any other folder so named does not. */
+    if (!strcasecmp(model, DEMO_MODEL) && access(DEMO_MODEL "/tokenizer.json", F_OK) < 0)
+        return demo_find(path, err);
     struct stat about;
     if (stat(model, &about) == 0)
         return path_format(path, err, "%s", model);

@@ -8,9 +8,9 @@
  * $CATD_CACHE, $CACHE_DIRECTORY, $XDG_CACHE_HOME/catd or ~/.cache/catd. */
 int hub_cache_folder(char folder[PATH_MAX], const char *chosen, struct error *err);
 
-/* `model` is a path that exists, a name such as HuggingFaceTB/SmolLM2-135M-Instruct, or the address
- * of a repository or of one file on huggingface.co. A model that is already whole on disk needs no
- * network. */
+/* `model` is "demo", a path that exists, a name such as HuggingFaceTB/SmolLM2-135M-Instruct, or the
+ * address of a repository or of one file on huggingface.co. A model that is already whole on disk
+ * needs no network. */
 int hub_find_model(char path[PATH_MAX], const char *model, const char *cache_folder,
                    const struct reporter *reporter, struct error *err);
 
