@@ -1,37 +1,16 @@
 #include "engine/calibrate.h"
 
 #include "engine/sample/sampler.h"
+#include "engine/sched/trials.h"
 
 #include <math.h>
 
-enum { MOST_STREAMS = 16, FAR = 2048, MOST_ROUNDS = 4, LONGEST_PAGE_LIST = 256 };
+enum { DECODE_REPEATS = 3, MOST_ROUNDS = 4, LONGEST_PAGE_LIST = 256 };
 enum { MOST_TOUCHED_BYTES = 48 << 20 };
 
 /* Another round starts only if it should end by the first time. After the second, a slow machine
  * leaves what it has not yet timed to the guesses. */
 static const double ROUNDS_SECONDS = 0.55, HURRY_SECONDS = 0.7;
-
-/* A step of so many like slices. One row is a decode. */
-struct trial {
-    int streams, position, rows;
-    bool coarsest, fresh;
-};
-
-/* Most telling first. The first writes its pages for the first time, and the second again. */
-static const struct trial TRIALS[] = {
-    {1, 0, 128, .fresh = true},
-    {1, 0, 128, false, false},
-    {1, 64, 1, false, false},
-    {1, FAR, 1, false, false},
-    {1, FAR, 64, false, false},
-    {MOST_STREAMS, 64, 1, false, false},
-    {1, 2 * SPAN_TOKENS, 128, .coarsest = true},
-    {1, 0, 256, false, false},
-    {4, FAR / 4, 1, false, false},
-    {1, 0, 32, false, false},
-    {1, 2 * SPAN_TOKENS - 1, 1, .coarsest = true},
-};
-enum { ESSENTIAL_TRIALS = 5, DECODE_REPEATS = 3 };
 
 /* Sequences here are longer than the pages are many, so they go round and round them. */
 struct bench {
@@ -39,7 +18,7 @@ struct bench {
     int first_page, page_count;
     int32_t *tokens;
     struct sampler *samplers[POOL_MAX_THREADS];
-    int32_t pages[MOST_STREAMS][LONGEST_PAGE_LIST];
+    int32_t pages[TRIAL_MOST_STREAMS][LONGEST_PAGE_LIST];
     struct batch batch;
 };
 
@@ -61,7 +40,7 @@ static struct bench *bench_new(const struct loaded *loaded, int first_page, int 
     bench->first_page = first_page;
     bench->page_count = page_count;
     const struct model_info *model = model_info(loaded->model);
-    int count = FAR + SLICE_MAX_ROWS * MAX_CHUNK_SIZE;
+    int count = 2 * TRIAL_FARTHEST;
     bench->tokens = malloc(count * sizeof *bench->tokens);
     if (!bench->tokens)
         return NULL;
@@ -85,16 +64,10 @@ static struct slice make_slice(const struct bench *bench, const struct trial *tr
     const struct loaded *loaded = bench->loaded;
     const struct model_spec *spec = model_info(loaded->model)->spec;
     int chunk_size = loaded->chunk_sizes[trial->coarsest ? loaded->chunk_size_count - 1 : 0];
-    int start = MIN(trial->position, spec->context / 2 / MAX_CHUNK_SIZE * MAX_CHUNK_SIZE);
-    /* A decode follows its prompt; a slice is the middle of a prompt that fills the context. */
-    int prompt = trial->rows == 1 ? MAX(start, 1) : spec->context;
-    struct layout layout = loaded_layout(loaded, chunk_size, prompt, false);
-    int rows = spec->summarises && trial->rows > 1 ? trial->rows / chunk_size + 2 : trial->rows;
-    int limit = trial->rows == 1 ? start + 1 : spec->context;
-    return (struct slice){.layout = layout,
-                          .tokens = bench->tokens,
-                          .start = start,
-                          .end = layout_slice_end(&layout, start, limit, rows)};
+    struct layout layout = loaded_layout(loaded, chunk_size, 1, false);
+    struct slice slice = trial_slice(trial, layout, spec->context);
+    slice.tokens = bench->tokens;
+    return slice;
 }
 
 static int run_trial(struct cost_sample *sample, struct bench *bench, const struct trial *trial,
@@ -129,7 +102,7 @@ static int run_trial(struct cost_sample *sample, struct bench *bench, const stru
  * cache. A row written to each gives it memory of its own. */
 static int touch_pages(struct bench *bench, struct error *err)
 {
-    const struct trial trial = {.streams = MOST_STREAMS, .rows = 1};
+    const struct trial trial = {.streams = TRIAL_MOST_STREAMS, .tokens = 1};
     struct cost_sample unused;
     for (int page = 0; page < bench->page_count; page += bench->batch.count)
         TRY(run_trial(&unused, bench, &trial, page, err));
@@ -140,10 +113,10 @@ static int touch_pages(struct bench *bench, struct error *err)
 static int run_round(struct cost_sample *best, struct bench *bench, bool first, double hurry_at,
                      struct error *err)
 {
-    for (int i = first ? 0 : 1; i < (int)COUNT_OF(TRIALS); i++) {
+    for (int i = first ? 0 : 1; i < TRIAL_COUNT; i++) {
         if (i >= ESSENTIAL_TRIALS && first && clock_now() > hurry_at)
             return i;
-        int repeats = TRIALS[i].rows * TRIALS[i].streams == 1 ? DECODE_REPEATS : 1;
+        int repeats = TRIALS[i].tokens * TRIALS[i].streams == 1 ? DECODE_REPEATS : 1;
         for (int repeat = 0; repeat < repeats; repeat++) {
             struct cost_sample sample;
             TRY(run_trial(&sample, bench, &TRIALS[i], 0, err));
@@ -153,14 +126,14 @@ static int run_round(struct cost_sample *best, struct bench *bench, bool first, 
         if (TRIALS[i].fresh)
             TRY(touch_pages(bench, err));
     }
-    return COUNT_OF(TRIALS);
+    return TRIAL_COUNT;
 }
 
 int calibrate(struct cost_model *cost, const struct loaded *loaded, int most_pages,
               struct error *err)
 {
     const struct model_info *model = model_info(loaded->model);
-    int pages = CLAMP((int)(MOST_TOUCHED_BYTES / model->page_bytes), 8, FAR / PAGE_ENTRIES);
+    int pages = CLAMP((int)(MOST_TOUCHED_BYTES / model->page_bytes), 8, TRIAL_FARTHEST / PAGE_ENTRIES);
     pages = MIN(pages, most_pages);
     CLEANUP(bench_free) struct bench *bench = bench_new(loaded, 0, pages);
     if (!bench)
@@ -169,8 +142,8 @@ int calibrate(struct cost_model *cost, const struct loaded *loaded, int most_pag
 
     /* The first step also pays for waking the workers and for their scratch memory. */
     double start = clock_now();
-    struct cost_sample best[COUNT_OF(TRIALS)] = {0}, unused;
-    TRY(run_trial(&unused, bench, &(struct trial){.streams = 1, .rows = 1}, pages - 1, err));
+    struct cost_sample best[TRIAL_COUNT] = {0}, unused;
+    TRY(run_trial(&unused, bench, &(struct trial){.streams = 1, .tokens = 1}, pages - 1, err));
     int count = run_round(best, bench, true, start + HURRY_SECONDS, err);
     TRY(count);
     double round_seconds = clock_now() - start;
@@ -189,5 +162,5 @@ int calibrate_probe(struct cost_sample *sample, const struct loaded *loaded, int
     CLEANUP(bench_free) struct bench *bench = bench_new(loaded, first_page, PROBE_PAGES);
     if (!bench)
         return error_memory(err);
-    return run_trial(sample, bench, &(struct trial){.streams = 1, .rows = 1}, 0, err);
+    return run_trial(sample, bench, &(struct trial){.streams = 1, .tokens = 1}, 0, err);
 }

@@ -63,11 +63,16 @@ int sequence_claim_end(const struct sequence *sequence)
     return MIN(ROUND_UP(run.known, PAGE_ENTRIES), sequence->most - 1);
 }
 
-float agenda_limit(const struct agenda *agenda, double deadline)
+double agenda_share(const struct agenda *agenda, const struct sequence *sequence)
+{
+    return MIN(agenda->share, sequence->share);
+}
+
+float agenda_limit(const struct agenda *agenda, double deadline, double share)
 {
     if (isinf(deadline))
         return INFINITY;
-    double seconds = (deadline - AGENDA_DELIVERY - agenda->origin) / agenda->stretch;
+    double seconds = (deadline - AGENDA_DELIVERY - agenda->origin) * (1 - share) / agenda->margin;
     return (float)MIN(seconds, LONGEST_LIMIT);
 }
 
@@ -91,10 +96,11 @@ static void add_task(struct agenda *agenda, struct sequence *sequence,
     int index = agenda->count++;
     struct run run = sequence_run(sequence);
     int needed = sequence->claimed_end ? 0 : prefix_claim(&run.layout, sequence->borrowed, run.end);
-    agenda->sequences[index] = sequence;
+    double share = agenda_share(agenda, sequence);
+agenda->sequences[index] = sequence;
     agenda->tasks[index] = (struct task){
-        .first_token_limit = agenda_limit(agenda, first_token_deadline(sequence)),
-        .limit = agenda_limit(agenda, sequence->deadline),
+        .first_token_limit = agenda_limit(agenda, first_token_deadline(sequence), share),
+.limit = agenda_limit(agenda, sequence->deadline, share),
         .cushion = (float)sequence->cushion,
         .pages_needed = needed,
         .pages_freed = needed + sequence_pages_freed(sequence, table),
@@ -125,7 +131,7 @@ static void gather(struct scheduler *scheduler, double now)
         if (scheduler->step.sequences[i]->leaving)
             agenda->free_pages += sequence_pages_freed(scheduler->step.sequences[i], table);
     agenda->share = agenda->elder_pages ? GUARANTEED_SHARE : 0;
-    agenda->stretch = cost_margin(&scheduler->cost) / (1 - agenda->share);
+    agenda->margin = cost_margin(&scheduler->cost);
     for (int i = 0; i < scheduler->count; i++)
         if (sequence_is_promised(scheduler->sequences[i]))
             add_task(agenda, scheduler->sequences[i], table);
@@ -146,7 +152,7 @@ static double place_all(struct scheduler *scheduler, struct attempt attempt)
                    agenda->free_pages - (attempt.spares_elder ? agenda->elder_pages : 0));
     /* A sequence that will be late even if the error falls in its favour must not make the ones
      * behind it late too. */
-    double patience = agenda->stretch * cost_margin(&scheduler->cost);
+    double patience = agenda->margin * agenda->margin / (1 - agenda->share);
     int first_step = INT_MAX;
     for (int i = 0; i < agenda->count; i++)
         first_step = MIN(first_step, agenda->sequences[i]->planned_step);
@@ -184,6 +190,6 @@ void agenda_build(struct scheduler *scheduler, double now)
             best = tried;
         }
     }
-    if (best != tried - 1)
+if (best != tried - 1)
         place_all(scheduler, attempts[best]);
 }

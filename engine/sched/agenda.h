@@ -25,5 +25,9 @@ int sequence_claim_end(const struct sequence *sequence);
 /* Sorts the sequences, prices the promised ones and places them on the scheduler's timeline. */
 void agenda_build(struct scheduler *scheduler, double now);
 
+/* Of a promised sequence's time, what is left for those with no budget. One that was admitted
+ * before they came owes them nothing. */
+double agenda_share(const struct agenda *agenda, const struct sequence *sequence);
+
 /* The predicted seconds that may pass on the timeline before a deadline. */
-float agenda_limit(const struct agenda *agenda, double deadline);
+float agenda_limit(const struct agenda *agenda, double deadline, double share);

@@ -34,12 +34,17 @@ void load_add_slice(struct load *load, const struct layout *layout, int start, i
     load->folding_slices += layout_kept_pages(layout, end) > 0;
 }
 
+static double whole_rows(const struct cost_model *cost, const struct work *work)
+{
+    return MAX(work->rows + cost->exited_share * work->exited_rows, 1);
+}
+
 static void count_terms(double terms[COST_TERMS], const struct cost_model *cost,
                         const struct load *load)
 {
     const struct work *work = &load->work;
-    double rows = MAX(work->rows + cost->exited_share * work->exited_rows, 1);
-    int upper = 1;
+    double rows = whole_rows(cost, work);
+int upper = 1;
     while (upper < COST_KNOTS - 1 && rows > KNOT_ROWS[upper])
         upper++;
     for (int knot = 0; knot < COST_KNOTS; knot++)
@@ -227,13 +232,30 @@ double cost_of_step(const struct cost_model *cost, const struct load *load)
     return cost->slowness * base_time(cost, load);
 }
 
-double cost_shared(const struct cost_model *cost)
+/* The steepest chord, so that a batch never costs more than its parts were charged. */
+static double batched_row(const struct cost_model *cost)
 {
-    /* The steepest chord, so that a batch never costs more than its parts were charged. */
     double row = 0;
     for (int knot = 2; knot < COST_KNOTS; knot++)
         row = MAX(row, (price(cost, knot) - price(cost, 0)) / (KNOT_ROWS[knot] - 1));
-    return cost->slowness * (MAX(price(cost, 0) - row, 0) + price(cost, COST_OUTPUT_PASS));
+    return MIN(row, price(cost, 0));
+}
+
+double cost_shared(const struct cost_model *cost)
+{
+    return cost->slowness * (price(cost, 0) - batched_row(cost) + price(cost, COST_OUTPUT_PASS));
+}
+
+double cost_added(const struct cost_model *cost, const struct load *load)
+{
+    double terms[COST_TERMS], alone = 0, rest = 0, row = batched_row(cost);
+    count_terms(terms, cost, load);
+    terms[COST_OUTPUT_PASS] = 0;
+    for (int term = 0; term < COST_TERMS; term++)
+        *(term < COST_KNOTS ? &alone : &rest) += terms[term] * price(cost, term);
+    /* Rows that hide behind the weights' streaming in a small step do not in a full one. */
+    double rows = MAX(alone - (price(cost, 0) - row), row * whole_rows(cost, &load->work));
+    return cost->slowness * (rows + rest);
 }
 
 double cost_margin(const struct cost_model *cost)

@@ -81,5 +81,8 @@ double cost_of_step(const struct cost_model *cost, const struct load *load);
 /* The part of a decode step that sequences share when they run together. */
 double cost_shared(const struct cost_model *cost);
 
+/* What the load adds to a step that others share. */
+double cost_added(const struct cost_model *cost, const struct load *load);
+
 /* What a predicted time is multiplied by before anything is promised. */
 double cost_margin(const struct cost_model *cost);

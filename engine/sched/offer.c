@@ -90,7 +90,8 @@ void offer_init(struct offer *offer, struct scheduler *scheduler, const struct d
     offer->chunk_size = chunk_size;
     offer->room = find_room(offer, INT32_MAX);
     offer->new_tokens = CLAMP(offer->room, 1, new_tokens);
-    offer->cached_tokens = offer->newly_borrowed = 0;
+    offer->compresses = scheduler->options.summarises;
+offer->cached_tokens = offer->newly_borrowed = 0;
     offer->prefill = offer->prefill_steps = offer->lone_saving = 0;
     for (int i = 0; i < demand->prompt_count; i++) {
         struct task *task = &offer->tasks[i];
@@ -99,7 +100,8 @@ void offer_init(struct offer *offer, struct scheduler *scheduler, const struct d
         offer->cached_tokens += offer->prefixes[i].tokens;
         offer->newly_borrowed += offer->prefixes[i].newly_borrowed;
         struct run run = prompt_run(offer, i);
-        *task = (struct task){.cushion = (float)demand_cushion(demand), .sibling = i > 0};
+        offer->compresses |= layout_kept_pages(&run.layout, run.end) > 0;
+*task = (struct task){.cushion = (float)demand_cushion(demand), .sibling = i > 0};
         double saving = price_prefill(task, &scheduler->agenda.pricing, &run);
         offer->lone_saving += i ? 0 : saving;
         offer->prefill += task->prefill;
@@ -166,8 +168,10 @@ double offer_work(const struct offer *offer)
 /* A budget that an idle server meets only without the margin is taken if nothing is in the way. */
 static float limit_for(const struct offer *offer, double deadline, double alone)
 {
-    float limit = agenda_limit(&offer->scheduler->agenda, deadline);
-    return MAX(limit, (float)(alone + offer->lone_saving + AGENDA_EPSILON));
+    const struct agenda *agenda = &offer->scheduler->agenda;
+    bool just_fits = !offer->scheduler->count && agenda->origin + alone + AGENDA_DELIVERY <= deadline;
+    float limit = agenda_limit(agenda, deadline, agenda->share);
+    return just_fits ? MAX(limit, (float)(alone + offer->lone_saving + AGENDA_EPSILON)) : limit;
 }
 
 static bool place_offer(struct offer *offer, double patience)
@@ -280,5 +284,5 @@ bool offer_try(struct offer *offer, struct forecast *forecast)
     if (forecast)
         *forecast = read_forecast(offer, has_place && scheduler->count);
     /* An idle server refuses nothing that it can begin. */
-    return fine || !scheduler->count;
+    return fine || scheduler_is_idle(scheduler);
 }

@@ -11,7 +11,8 @@ struct offer {
     int new_tokens; /* as priced */
     struct prefix prefixes[PLANNER_MAX_PROMPTS];
     struct task tasks[PLANNER_MAX_PROMPTS];
-    int cached_tokens, newly_borrowed, pages;
+    bool compresses; /* a dense model does not, within two spans */
+int cached_tokens, newly_borrowed, pages;
     double prefill, prefill_steps, lone_saving;
     double decode, decode_steps;
 };

@@ -11,15 +11,10 @@ static const double LIKELY_REPLIES = 0.75, NEARLY_ALL_REPLIES = 0.97;
 
 /* Of the tokens that an idle server could give, when that is not all: the share that a finer size
  * must reach, and the shares to promise. Promising all would leave no room for anyone to batch. */
-static const double NEARLY_AS_MANY = 0.9;
-static const double PARTIAL_PROMISES[] = {0.75, 0.5};
+static const double NEARLY_AS_MANY = 0.9, PARTIAL_PROMISE = 0.75, LEAST_PROMISE = 0.5;
 
 /* A coarser size is worth its loss only if it saves this share of the time. */
 static const double WORTHWHILE_SAVING = 0.03;
-
-/* Pressure is a count of squeezed requests that fades over so many seconds. Between these two
- * counts, requests go from no coarser than they must to as cheap as they can be. */
-static const double PRESSURE_MEMORY = 15, PRESSURE_ONSET = 1.5, PRESSURE_FULL = 4;
 
 /* A sequence with no budget ranks as if it had so many times its prefill: a short prompt overtakes
  * a long one, but only for a while. */
@@ -30,8 +25,9 @@ static const double LEAST_RETRY_AFTER = 0.1;
 struct planning {
     struct scheduler *scheduler;
     const struct demand *demand;
-    double now;
-    int wanted, hoped; /* new tokens */
+    double now, start; /* a budget is spent up to `start` whatever runs */
+ double backlog;
+int wanted, hoped; /* new tokens */
     struct offer offers[MAX_CHUNK_SIZES];
     /* What an idle server would do. */
     bool usable[MAX_CHUNK_SIZES]; /* allowed, and good for the first token */
@@ -73,6 +69,12 @@ static int refuse_size(const struct planning *planning, int coarsest, struct err
         tokens, tokens_within_pages(&layout, tokens + 1, options->pages) - 1, chunk_size);
 }
 
+static bool can_buy_time(const struct planning *planning, int size)
+{
+    const struct offer *offer = &planning->offers[size];
+    return offer->compresses || offer->cached_tokens > planning->offers[planning->demand->finest].cached_tokens;
+}
+
 /* Prices every size. With no budget, only the best allowed is usable. */
 static int make_offers(struct planning *planning, bool all_sizes, struct error *err)
 {
@@ -92,7 +94,8 @@ static int make_offers(struct planning *planning, bool all_sizes, struct error *
         return refuse_size(planning, coarsest, err);
     planning->wanted = MIN(planning->wanted, room);
     for (int size = demand->finest; size <= coarsest; size++)
-        planning->usable[size] = planning->offers[size].room >= planning->wanted;
+        planning->usable[size] = planning->offers[size].room >= planning->wanted &&
+ (size == demand->finest || can_buy_time(planning, size));
     return 0;
 }
 
@@ -100,7 +103,7 @@ static int make_offers(struct planning *planning, bool all_sizes, struct error *
 static bool check_first_token(struct planning *planning, struct decision *decision)
 {
     const struct demand *demand = planning->demand;
-    double seconds = MIN(demand->deadline, demand->first_token_deadline) - planning->now;
+    double seconds = MIN(demand->deadline, demand->first_token_deadline) - planning->start;
     double soonest = INFINITY;
     for (int size = demand->finest; size <= demand->coarsest; size++) {
         if (!planning->usable[size])
@@ -110,8 +113,7 @@ static bool check_first_token(struct planning *planning, struct decision *decisi
         planning->usable[size] = first_token <= seconds;
     }
     decision->first_token_limits = demand->first_token_deadline < demand->deadline;
-    decision->min_budget = planning->now - demand->arrival +
-                           soonest * cost_margin(&planning->scheduler->cost) + AGENDA_DELIVERY;
+    decision->min_budget = planning->start - demand->arrival + soonest * cost_margin(&planning->scheduler->cost);
     return soonest <= seconds;
 }
 
@@ -120,7 +122,7 @@ static double budget_used(const struct planning *planning, int size)
 {
     const struct demand *demand = planning->demand;
     const struct offer *offer = &planning->offers[size];
-    double now = planning->now + AGENDA_DELIVERY;
+    double now = planning->start;
     double first_token =
         offer_first_token_alone(offer) / MAX(demand->first_token_deadline - now, AGENDA_EPSILON);
     double total = offer_total_alone(offer) / MAX(demand->deadline - now, AGENDA_EPSILON);
@@ -136,7 +138,7 @@ static void choose_for_idle_server(struct planning *planning)
         if (!planning->usable[size])
             continue;
         tokens[size] =
-            offer_tokens_alone(&planning->offers[size], demand->deadline - planning->now);
+            offer_tokens_alone(&planning->offers[size], demand->deadline - planning->start);
         most = MAX(most, tokens[size]);
         least_used = MIN(least_used, budget_used(planning, size));
     }
@@ -155,19 +157,11 @@ static void choose_for_idle_server(struct planning *planning)
     planning->idle_tokens = most;
 }
 
-static double pressure_at(const struct scheduler *scheduler, double now)
-{
-    return scheduler->pressure * exp(MIN(scheduler->pressure_noted - now, 0) / PRESSURE_MEMORY);
-}
-
 /* Under sustained overload, the time that a request leaves unspent serves the next one. */
 static int choose_for_load(const struct planning *planning)
 {
-    double level = (pressure_at(planning->scheduler, planning->now) - PRESSURE_ONSET) /
-                   (PRESSURE_FULL - PRESSURE_ONSET);
+    double level = pressure_level(&planning->scheduler->pressure, planning->now, planning->backlog);
     int size = planning->idle_choice;
-    if (level <= 0 || !planning->scheduler->count)
-        return size;
     double finest = offer_work(&planning->offers[size]), cheapest = finest;
     for (int other = size; other <= planning->demand->coarsest; other++)
         if (planning->usable[other])
@@ -203,18 +197,18 @@ static int fit(struct planning *planning, int first)
 {
     int size = -1;
     if (planning->idle_tokens < planning->wanted) {
-        for (size_t i = 0; size < 0 && i < COUNT_OF(PARTIAL_PROMISES); i++)
-            size =
-                find_size(planning, first, (int)ceil(PARTIAL_PROMISES[i] * planning->idle_tokens));
-        return size;
+        int least = (int)ceil(LEAST_PROMISE * planning->idle_tokens);
+        int usual = (int)(PARTIAL_PROMISE * planning->idle_tokens);
+        size = usual > least ? find_size(planning, first, usual) : -1;
+        return size < 0 ? find_size(planning, first, least) : size;
     }
     size = find_size(planning, first, planning->wanted);
     if (size < 0 || planning->hoped == planning->wanted || isinf(planning->demand->deadline))
         return size;
     struct offer *offer = &planning->offers[size];
     offer_set_tokens(offer, MIN(planning->hoped, offer->room));
-    int idle_tokens = offer_tokens_alone(offer, planning->demand->deadline - planning->now);
-    int tokens = MIN(offer->new_tokens, (int)(PARTIAL_PROMISES[1] * idle_tokens));
+    int idle_tokens = offer_tokens_alone(offer, planning->demand->deadline - planning->start);
+    int tokens = MIN(offer->new_tokens, (int)(LEAST_PROMISE * idle_tokens));
     offer_set_tokens(offer, idle_tokens == offer->new_tokens ? idle_tokens : MAX(tokens, 1));
     if (offer->new_tokens < planning->wanted || !offer_try(offer, NULL))
         offer_set_tokens(offer, planning->wanted);
@@ -240,8 +234,9 @@ static void choose(struct planning *planning, struct decision *decision)
         return;
     }
     choose_for_idle_server(planning);
-    int first = choose_for_load(planning), size = fit(planning, first);
-    decision->squeezed = size != first && has_budget(demand);
+    decision->work = offer_work(&planning->offers[planning->idle_choice]);
+int size = fit(planning, choose_for_load(planning));
+    
     if (size < 0) {
         decision->verdict = VERDICT_BUSY;
         return;
@@ -269,7 +264,7 @@ int planner_decide(struct decision *decision, struct forecast *forecasts,
                    struct scheduler *scheduler, const struct demand *demand, double now,
                    struct error *err)
 {
-    if (!scheduler->count && !scheduler->step.batch.count)
+    if (scheduler_is_idle(scheduler))
         cost_rest(&scheduler->cost, now);
     agenda_build(scheduler, now);
     *decision = (struct decision){.now = now, .retry_after = time_to_retry(scheduler)};
@@ -277,7 +272,9 @@ int planner_decide(struct decision *decision, struct forecast *forecasts,
     planning.scheduler = scheduler;
     planning.demand = demand;
     planning.now = now;
-    planning.idle_choice = -1;
+planning.start = now + AGENDA_DELIVERY;
+    planning.backlog = timeline_time(&scheduler->timeline, timeline_steps(&scheduler->timeline));
+planning.idle_choice = -1;
     count_tokens(&planning);
     TRY(make_offers(&planning, forecasts != NULL, err));
     for (int size = 0; forecasts && size < scheduler->options.chunk_size_count; size++)
@@ -299,7 +296,8 @@ static void enrol(struct scheduler *scheduler, const struct demand *demand,
     sequence->deadline = demand->deadline;
     sequence->first_token_deadline = demand->first_token_deadline;
     sequence->cushion = demand_cushion(demand);
-    sequence->due = decision->now + PATIENCE_WITHOUT_BUDGET * decision->prefill;
+    sequence->share = scheduler->agenda.share;
+sequence->due = decision->now + PATIENCE_WITHOUT_BUDGET * decision->prefill;
     sequence->planned = MIN(sequence->count + tokens, sequence->most);
     sequence->may_end = demand->may_end;
     sequence->planned_step = decision->starts[index];
@@ -312,9 +310,9 @@ static void enrol(struct scheduler *scheduler, const struct demand *demand,
 bool planner_apply(struct scheduler *scheduler, const struct demand *demand,
                    const struct decision *decision, struct sequence *const *sequences)
 {
-    scheduler->pressure = pressure_at(scheduler, decision->now) + decision->squeezed;
-    scheduler->pressure = MIN(scheduler->pressure, 2 * PRESSURE_FULL);
-    scheduler->pressure_noted = decision->now;
+    if (has_budget(demand) && decision->verdict != VERDICT_IMPOSSIBLE)
+        pressure_note(&scheduler->pressure, decision->now, decision->work,
+                      MIN(demand->deadline, demand->first_token_deadline) - demand->arrival);
     if (decision->verdict != VERDICT_ADMITTED)
         return true;
     for (int i = 0; i < demand->prompt_count; i++) {

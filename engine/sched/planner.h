@@ -42,9 +42,9 @@ struct decision {
     bool first_token_limits;
     double min_budget, retry_after;
     struct forecast chosen; /* its new tokens are the ones promised */
-    bool squeezed;          /* other work cost it quality, or its place */
+    
     /* For planner_apply(). */
-    double now, prefill;
+    double now, prefill, work;
     struct prefix prefixes[PLANNER_MAX_PROMPTS];
     int starts[PLANNER_MAX_PROMPTS];
 };

@@ -29,15 +29,10 @@ static struct load mean_load(const struct pricing *pricing, const struct run *ru
     return mean;
 }
 
-static double added_cost(const struct pricing *pricing, struct load load)
-{
-    load.work.logit_rows = MAX(load.work.logit_rows, 1);
-    return MAX(cost_of_step(pricing->cost, &load) - pricing->shared_cost, 1e-9);
-}
-
 double price_slice(const struct pricing *pricing, const struct run *run, int end)
 {
-    return added_cost(pricing, mean_load(pricing, run, run->position, end, 1));
+    struct load load = mean_load(pricing, run, run->position, end, 1);
+return cost_added(pricing->cost, &load);
 }
 
 /* The rows of a full slice, at the mean cost of the rows that are left. */
@@ -82,7 +77,8 @@ double price_prefill(struct task *task, const struct pricing *pricing, const str
         last_start = first_end + (task->slices - 2) * stride;
     }
     struct load mean = mean_load(pricing, run, run->position, run->known, task->slices);
-    double mean_cost = added_cost(pricing, mean), first_cost = price_slice(pricing, run, first_end);
+    double mean_cost = cost_added(pricing->cost, &mean);
+double first_cost = price_slice(pricing, run, first_end);
     task->prefill = (float)(task->slices * mean_cost);
     task->slice_cost = (float)MAX(mean_cost, first_cost);
     task->last_slice_share =
@@ -95,7 +91,8 @@ void price_decode(struct task *task, const struct pricing *pricing, const struct
     int start = run_decodes(run) ? run->position : run->known;
     task->tokens = MAX(run->end - start, 0);
     task->token_cost = 0;
-    if (task->tokens)
-        task->token_cost =
-            (float)added_cost(pricing, mean_load(pricing, run, start, run->end, task->tokens));
+    if (!task->tokens)
+ return;
+ struct load mean = mean_load(pricing, run, start, run->end, task->tokens);
+ task->token_cost = (float)cost_added(pricing->cost, &mean);
 }

@@ -17,8 +17,8 @@ struct run {
     bool resumes;
 };
 
-/* Sets the task's steps and costs, and nothing else. Returns what its prefill would cost less if
- * no decode row rode along to need the output layer. */
+/* Sets the task's steps and costs, and nothing else. Returns how much less its prefill costs in
+ * steps of its own. */
 double price_prefill(struct task *task, const struct pricing *pricing, const struct run *run);
 void price_decode(struct task *task, const struct pricing *pricing, const struct run *run);
 

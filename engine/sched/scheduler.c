@@ -198,7 +198,8 @@ static struct leftover find_leftover(const struct scheduler *scheduler, int awai
         if (task->dropped)
             continue;
         double limit = MIN(task->limit, task->first_token_limit);
-        double set_aside = limit * agenda->share / (1 - agenda->share);
+        double share = agenda_share(agenda, agenda->sequences[i]);
+double set_aside = limit * share / (1 - share);
         double seconds = agenda->slack[i] + set_aside - CUSHION_KEPT * task->cushion;
         leftover.seconds = MIN(leftover.seconds, seconds);
         if (agenda->slack[i] < EASY_SHARE * limit)

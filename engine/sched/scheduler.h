@@ -9,6 +9,7 @@
 
 #include "engine/base/macros.h"
 #include "engine/sched/lengths.h"
+#include "engine/sched/pressure.h"
 #include "engine/sched/pricing.h"
 #include "engine/sched/sequence.h"
 
@@ -23,7 +24,7 @@ struct scheduler_options {
 /* The promised sequences, earliest deadline first, as they will stand after the running step. */
 struct agenda {
     double origin;  /* when step 0 is expected to start */
-    double stretch; /* seconds allowed for one predicted: the margin, and the others' share */
+    double margin; /* seconds allowed for one predicted */
     double share;   /* of the time, for sequences with no budget; 0 if there are none */
     struct pricing pricing;
     int free_pages;  /* if all that is not promised were preempted */
@@ -45,7 +46,7 @@ struct scheduler {
     struct sequence *sequences[SCHEDULER_MAX_SEQUENCES]; /* by scheduler_rank() */
     uint64_t requests, preemptions;
     double credit;                   /* seconds owed to sequences with no budget */
-    double pressure, pressure_noted; /* how much overload the planner has met lately, and when */
+    struct pressure pressure;
     struct {
         struct batch batch; /* empty between steps */
         struct sequence *sequences[BATCH_MAX_SLICES];
@@ -79,6 +80,11 @@ static inline void sequence_append(struct sequence *sequence, int32_t token)
 /* `ended` says that the model chose to end the reply. A sequence in the running step keeps its
  * pages, and must itself be kept, until the commit. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence, bool ended);
+
+static inline bool scheduler_is_idle(const struct scheduler *scheduler)
+{
+    return !scheduler->count && !scheduler->step.batch.count;
+}
 
 /* Pages that nobody has claimed or borrowed. */
 static inline int scheduler_spare_pages(const struct scheduler *scheduler)

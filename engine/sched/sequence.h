@@ -20,7 +20,7 @@ struct sequence {
 
     uint64_t request;
     double deadline, first_token_deadline; /* INFINITY for none */
-    double cushion;
+    double cushion, share; /* see struct task, and agenda_share() */
     double due;       /* orders the sequences that have no deadline */
     int planned;      /* the count of tokens that its plan reaches */
     bool may_end;     /* before `most`, as the model chooses */

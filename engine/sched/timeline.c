@@ -38,6 +38,14 @@ static float added_by(const struct task *task, float after_start)
                  (float)task->tokens, task->token_cost);
 }
 
+int timeline_steps(const struct timeline *timeline)
+{
+    int steps = 0;
+    for (int i = 0; i < timeline->count; i++)
+        steps = MAX(steps, timeline->placed.end[i]);
+    return steps;
+}
+
 double timeline_time(const struct timeline *timeline, int steps)
 {
     const __auto_type placed = &timeline->placed;

@@ -64,6 +64,9 @@ void timeline_place(struct timeline *timeline, struct task *task, int start, dou
 /* Adds a task with no deadline behind the others, to forecast when it ends. */
 void timeline_append(struct timeline *timeline, struct task *task);
 
+/* The steps until every task has ended. */
+int timeline_steps(const struct timeline *timeline);
+
 /* When so many steps are over. */
 double timeline_time(const struct timeline *timeline, int steps);
 
