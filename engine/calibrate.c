@@ -133,7 +133,8 @@ int calibrate(struct cost_model *cost, const struct loaded *loaded, int most_pag
               struct error *err)
 {
     const struct model_info *model = model_info(loaded->model);
-    int pages = CLAMP((int)(MOST_TOUCHED_BYTES / model->page_bytes), 8, TRIAL_FARTHEST / PAGE_ENTRIES);
+    int pages =
+        CLAMP((int)(MOST_TOUCHED_BYTES / model->page_bytes), 8, TRIAL_FARTHEST / PAGE_ENTRIES);
     pages = MIN(pages, most_pages);
     CLEANUP(bench_free) struct bench *bench = bench_new(loaded, 0, pages);
     if (!bench)

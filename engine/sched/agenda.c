@@ -97,10 +97,10 @@ static void add_task(struct agenda *agenda, struct sequence *sequence,
     struct run run = sequence_run(sequence);
     int needed = sequence->claimed_end ? 0 : prefix_claim(&run.layout, sequence->borrowed, run.end);
     double share = agenda_share(agenda, sequence);
-agenda->sequences[index] = sequence;
+    agenda->sequences[index] = sequence;
     agenda->tasks[index] = (struct task){
         .first_token_limit = agenda_limit(agenda, first_token_deadline(sequence), share),
-.limit = agenda_limit(agenda, sequence->deadline, share),
+        .limit = agenda_limit(agenda, sequence->deadline, share),
         .cushion = (float)sequence->cushion,
         .pages_needed = needed,
         .pages_freed = needed + sequence_pages_freed(sequence, table),
@@ -117,20 +117,23 @@ static void gather(struct scheduler *scheduler, double now)
     agenda->origin = scheduler->step.batch.count ? MAX(scheduler->step.expected_end, now) : now;
     agenda->pricing = (struct pricing){&scheduler->cost, cost_shared(&scheduler->cost),
                                        table->touched < table->count};
+    const struct sequence *elder = NULL;
     agenda->count = agenda->elder_pages = 0;
     agenda->free_pages = scheduler_spare_pages(scheduler);
     for (int i = 0; i < scheduler->count; i++) {
         const struct sequence *sequence = scheduler->sequences[i];
         if (!sequence_is_promised(sequence))
             agenda->free_pages += sequence_pages_freed(sequence, table);
-        if (!agenda->elder_pages && !sequence_has_deadline(sequence))
-            agenda->elder_pages =
-                layout_peak_pages(&sequence->layout, sequence_claim_end(sequence));
+        if (!elder && !sequence_has_deadline(sequence))
+            elder = sequence;
     }
     for (int i = 0; i < scheduler->step.batch.count; i++)
         if (scheduler->step.sequences[i]->leaving)
             agenda->free_pages += sequence_pages_freed(scheduler->step.sequences[i], table);
-    agenda->share = agenda->elder_pages ? GUARANTEED_SHARE : 0;
+    /* It gives way once, so that a small cache does not refuse everything else while it runs. */
+    if (elder && elder->displaced)
+        agenda->elder_pages = layout_peak_pages(&elder->layout, sequence_claim_end(elder));
+    agenda->share = elder ? GUARANTEED_SHARE : 0;
     agenda->margin = cost_margin(&scheduler->cost);
     for (int i = 0; i < scheduler->count; i++)
         if (sequence_is_promised(scheduler->sequences[i]))
@@ -190,6 +193,6 @@ void agenda_build(struct scheduler *scheduler, double now)
             best = tried;
         }
     }
-if (best != tried - 1)
+    if (best != tried - 1)
         place_all(scheduler, attempts[best]);
 }

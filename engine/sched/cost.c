@@ -19,7 +19,7 @@ static const double LEAST_PRICE = 0.02;
 
 /* Seconds. */
 static const double SLOWNESS_MEMORY = 0.7, LEAST_EVIDENCE = 0.1, LONGEST_HICCUP = 0.02;
-static const double REST_MEMORY = 8, CALM_FALL = 2, CALM_RISE = 120;
+static const double REST_MEMORY = 8, CALM_FALL = 2, CALM_RISE = 300;
 static const double ERROR_WINDOW = 0.25, ERROR_MEMORY = 3;
 
 static const double RESTING_ERROR = 0.02, LEAST_MARGIN = 1.03, MOST_MARGIN = 1.6;
@@ -44,7 +44,7 @@ static void count_terms(double terms[COST_TERMS], const struct cost_model *cost,
 {
     const struct work *work = &load->work;
     double rows = whole_rows(cost, work);
-int upper = 1;
+    int upper = 1;
     while (upper < COST_KNOTS - 1 && rows > KNOT_ROWS[upper])
         upper++;
     for (int knot = 0; knot < COST_KNOTS; knot++)

@@ -91,7 +91,7 @@ void offer_init(struct offer *offer, struct scheduler *scheduler, const struct d
     offer->room = find_room(offer, INT32_MAX);
     offer->new_tokens = CLAMP(offer->room, 1, new_tokens);
     offer->compresses = scheduler->options.summarises;
-offer->cached_tokens = offer->newly_borrowed = 0;
+    offer->cached_tokens = offer->newly_borrowed = 0;
     offer->prefill = offer->prefill_steps = offer->lone_saving = 0;
     for (int i = 0; i < demand->prompt_count; i++) {
         struct task *task = &offer->tasks[i];
@@ -101,7 +101,7 @@ offer->cached_tokens = offer->newly_borrowed = 0;
         offer->newly_borrowed += offer->prefixes[i].newly_borrowed;
         struct run run = prompt_run(offer, i);
         offer->compresses |= layout_kept_pages(&run.layout, run.end) > 0;
-*task = (struct task){.cushion = (float)demand_cushion(demand), .sibling = i > 0};
+        *task = (struct task){.cushion = (float)demand_cushion(demand), .sibling = i > 0};
         double saving = price_prefill(task, &scheduler->agenda.pricing, &run);
         offer->lone_saving += i ? 0 : saving;
         offer->prefill += task->prefill;
@@ -169,7 +169,8 @@ double offer_work(const struct offer *offer)
 static float limit_for(const struct offer *offer, double deadline, double alone)
 {
     const struct agenda *agenda = &offer->scheduler->agenda;
-    bool just_fits = !offer->scheduler->count && agenda->origin + alone + AGENDA_DELIVERY <= deadline;
+    bool just_fits =
+        !offer->scheduler->count && agenda->origin + alone + AGENDA_DELIVERY <= deadline;
     float limit = agenda_limit(agenda, deadline, agenda->share);
     return just_fits ? MAX(limit, (float)(alone + offer->lone_saving + AGENDA_EPSILON)) : limit;
 }

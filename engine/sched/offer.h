@@ -12,7 +12,7 @@ struct offer {
     struct prefix prefixes[PLANNER_MAX_PROMPTS];
     struct task tasks[PLANNER_MAX_PROMPTS];
     bool compresses; /* a dense model does not, within two spans */
-int cached_tokens, newly_borrowed, pages;
+    int cached_tokens, newly_borrowed, pages;
     double prefill, prefill_steps, lone_saving;
     double decode, decode_steps;
 };

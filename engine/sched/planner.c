@@ -26,8 +26,8 @@ struct planning {
     struct scheduler *scheduler;
     const struct demand *demand;
     double now, start; /* a budget is spent up to `start` whatever runs */
- double backlog;
-int wanted, hoped; /* new tokens */
+    double backlog;
+    int wanted, hoped; /* new tokens */
     struct offer offers[MAX_CHUNK_SIZES];
     /* What an idle server would do. */
     bool usable[MAX_CHUNK_SIZES]; /* allowed, and good for the first token */
@@ -72,7 +72,8 @@ static int refuse_size(const struct planning *planning, int coarsest, struct err
 static bool can_buy_time(const struct planning *planning, int size)
 {
     const struct offer *offer = &planning->offers[size];
-    return offer->compresses || offer->cached_tokens > planning->offers[planning->demand->finest].cached_tokens;
+    return offer->compresses ||
+           offer->cached_tokens > planning->offers[planning->demand->finest].cached_tokens;
 }
 
 /* Prices every size. With no budget, only the best allowed is usable. */
@@ -95,7 +96,7 @@ static int make_offers(struct planning *planning, bool all_sizes, struct error *
     planning->wanted = MIN(planning->wanted, room);
     for (int size = demand->finest; size <= coarsest; size++)
         planning->usable[size] = planning->offers[size].room >= planning->wanted &&
- (size == demand->finest || can_buy_time(planning, size));
+                                 (size == demand->finest || can_buy_time(planning, size));
     return 0;
 }
 
@@ -113,7 +114,8 @@ static bool check_first_token(struct planning *planning, struct decision *decisi
         planning->usable[size] = first_token <= seconds;
     }
     decision->first_token_limits = demand->first_token_deadline < demand->deadline;
-    decision->min_budget = planning->start - demand->arrival + soonest * cost_margin(&planning->scheduler->cost);
+    decision->min_budget =
+        planning->start - demand->arrival + soonest * cost_margin(&planning->scheduler->cost);
     return soonest <= seconds;
 }
 
@@ -235,8 +237,8 @@ static void choose(struct planning *planning, struct decision *decision)
     }
     choose_for_idle_server(planning);
     decision->work = offer_work(&planning->offers[planning->idle_choice]);
-int size = fit(planning, choose_for_load(planning));
-    
+    int size = fit(planning, choose_for_load(planning));
+
     if (size < 0) {
         decision->verdict = VERDICT_BUSY;
         return;
@@ -272,9 +274,9 @@ int planner_decide(struct decision *decision, struct forecast *forecasts,
     planning.scheduler = scheduler;
     planning.demand = demand;
     planning.now = now;
-planning.start = now + AGENDA_DELIVERY;
+    planning.start = now + AGENDA_DELIVERY;
     planning.backlog = timeline_time(&scheduler->timeline, timeline_steps(&scheduler->timeline));
-planning.idle_choice = -1;
+    planning.idle_choice = -1;
     count_tokens(&planning);
     TRY(make_offers(&planning, forecasts != NULL, err));
     for (int size = 0; forecasts && size < scheduler->options.chunk_size_count; size++)
@@ -297,7 +299,7 @@ static void enrol(struct scheduler *scheduler, const struct demand *demand,
     sequence->first_token_deadline = demand->first_token_deadline;
     sequence->cushion = demand_cushion(demand);
     sequence->share = scheduler->agenda.share;
-sequence->due = decision->now + PATIENCE_WITHOUT_BUDGET * decision->prefill;
+    sequence->due = decision->now + PATIENCE_WITHOUT_BUDGET * decision->prefill;
     sequence->planned = MIN(sequence->count + tokens, sequence->most);
     sequence->may_end = demand->may_end;
     sequence->planned_step = decision->starts[index];

@@ -42,7 +42,7 @@ struct decision {
     bool first_token_limits;
     double min_budget, retry_after;
     struct forecast chosen; /* its new tokens are the ones promised */
-    
+
     /* For planner_apply(). */
     double now, prefill, work;
     struct prefix prefixes[PLANNER_MAX_PROMPTS];

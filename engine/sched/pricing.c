@@ -32,7 +32,7 @@ static struct load mean_load(const struct pricing *pricing, const struct run *ru
 double price_slice(const struct pricing *pricing, const struct run *run, int end)
 {
     struct load load = mean_load(pricing, run, run->position, end, 1);
-return cost_added(pricing->cost, &load);
+    return cost_added(pricing->cost, &load);
 }
 
 /* The rows of a full slice, at the mean cost of the rows that are left. */
@@ -78,7 +78,7 @@ double price_prefill(struct task *task, const struct pricing *pricing, const str
     }
     struct load mean = mean_load(pricing, run, run->position, run->known, task->slices);
     double mean_cost = cost_added(pricing->cost, &mean);
-double first_cost = price_slice(pricing, run, first_end);
+    double first_cost = price_slice(pricing, run, first_end);
     task->prefill = (float)(task->slices * mean_cost);
     task->slice_cost = (float)MAX(mean_cost, first_cost);
     task->last_slice_share =
@@ -92,7 +92,7 @@ void price_decode(struct task *task, const struct pricing *pricing, const struct
     task->tokens = MAX(run->end - start, 0);
     task->token_cost = 0;
     if (!task->tokens)
- return;
- struct load mean = mean_load(pricing, run, start, run->end, task->tokens);
- task->token_cost = (float)cost_added(pricing->cost, &mean);
+        return;
+    struct load mean = mean_load(pricing, run, start, run->end, task->tokens);
+    task->token_cost = (float)cost_added(pricing->cost, &mean);
 }

@@ -65,6 +65,7 @@ static bool make_room(struct scheduler *scheduler, int pages, int first,
                 sequence_has_deadline(victim) == pass)
                 continue;
             scheduler->preemptions += victim->claim > 0;
+            victim->displaced = true;
             release_pages(scheduler, victim);
         }
     }
@@ -114,8 +115,10 @@ static bool extend(struct scheduler *scheduler, struct sequence *sequence, int f
     if (sequence->count <= sequence->claimed_end)
         return true;
     int end = sequence_claim_end(sequence);
-    if (!make_room(scheduler, pages_lacking(sequence, end), first, sequence))
+    if (!make_room(scheduler, pages_lacking(sequence, end), first, sequence)) {
+        sequence->displaced = true;
         return false;
+    }
     claim(scheduler, sequence, end);
     return true;
 }
@@ -199,7 +202,7 @@ static struct leftover find_leftover(const struct scheduler *scheduler, int awai
             continue;
         double limit = MIN(task->limit, task->first_token_limit);
         double share = agenda_share(agenda, agenda->sequences[i]);
-double set_aside = limit * share / (1 - share);
+        double set_aside = limit * share / (1 - share);
         double seconds = agenda->slack[i] + set_aside - CUSHION_KEPT * task->cushion;
         leftover.seconds = MIN(leftover.seconds, seconds);
         if (agenda->slack[i] < EASY_SHARE * limit)
@@ -218,11 +221,12 @@ static bool find_pages(struct scheduler *scheduler, int index, struct leftover *
     if (leftover->queue_stuck)
         return false;
     bool elder = leftover->elder_next && !sequence_has_deadline(sequence);
-    bool entitled = elder && scheduler->agenda.elder_fits;
+    bool entitled = elder && sequence->displaced && scheduler->agenda.elder_fits;
     if (entitled)
         make_room(scheduler, scheduler->agenda.elder_pages, scheduler->count, sequence);
     int spare = scheduler_spare_pages(scheduler) - (entitled ? 0 : leftover->awaited_pages);
     leftover->queue_stuck = !start(scheduler, sequence, spare);
+    sequence->displaced |= leftover->queue_stuck;
     return !leftover->queue_stuck;
 }
 

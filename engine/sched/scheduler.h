@@ -23,9 +23,9 @@ struct scheduler_options {
 
 /* The promised sequences, earliest deadline first, as they will stand after the running step. */
 struct agenda {
-    double origin;  /* when step 0 is expected to start */
+    double origin; /* when step 0 is expected to start */
     double margin; /* seconds allowed for one predicted */
-    double share;   /* of the time, for sequences with no budget; 0 if there are none */
+    double share;  /* of the time, for sequences with no budget; 0 if there are none */
     struct pricing pricing;
     int free_pages;  /* if all that is not promised were preempted */
     int elder_pages; /* for the first sequence with no budget */
@@ -45,7 +45,7 @@ struct scheduler {
     int count;
     struct sequence *sequences[SCHEDULER_MAX_SEQUENCES]; /* by scheduler_rank() */
     uint64_t requests, preemptions;
-    double credit;                   /* seconds owed to sequences with no budget */
+    double credit; /* seconds owed to sequences with no budget */
     struct pressure pressure;
     struct {
         struct batch batch; /* empty between steps */

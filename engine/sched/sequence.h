@@ -20,11 +20,12 @@ struct sequence {
 
     uint64_t request;
     double deadline, first_token_deadline; /* INFINITY for none */
-    double cushion, share; /* see struct task, and agenda_share() */
-    double due;       /* orders the sequences that have no deadline */
-    int planned;      /* the count of tokens that its plan reaches */
-    bool may_end;     /* before `most`, as the model chooses */
-    bool given_up;    /* it cannot be on time, as things stand */
+    double cushion, share;                 /* see struct task, and agenda_share() */
+    double due;                            /* orders the sequences that have no deadline */
+    int planned;                           /* the count of tokens that its plan reaches */
+    bool may_end;                          /* before `most`, as the model chooses */
+    bool displaced;                        /* it has been preempted, or has had to wait for pages */
+    bool given_up;                         /* it cannot be on time, as things stand */
     int planned_step; /* where the last timeline started it, from the next step */
     int slice_end;    /* 0 unless it is in the running step */
     bool leaving;     /* it was removed during that step */

@@ -7,7 +7,7 @@
 static const double ROUNDING_SHARE = 0.01, ROUNDING_SECONDS = 0.003;
 
 bool plainly_fits(const struct world *world, const struct demand *demand,
-                         const struct forecast *forecast)
+                  const struct forecast *forecast)
 {
     double stretch = cost_margin(&world->scheduler->cost) + ROUNDING_SHARE;
     double start = demand->arrival + ROUNDING_SECONDS;
@@ -26,7 +26,7 @@ static void check_idle_decision(struct world *world, const struct demand *demand
             forecasts[size].new_tokens < forecasts[demand->coarsest].new_tokens ||
             !plainly_fits(world, demand, &forecasts[size]))
             continue;
-REQUIRE(world, decision->verdict == VERDICT_ADMITTED, "refused, though size %d fits",
+        REQUIRE(world, decision->verdict == VERDICT_ADMITTED, "refused, though size %d fits",
                 options->chunk_sizes[size]);
         REQUIRE(world, decision->chosen.chunk_size <= options->chunk_sizes[size],
                 "chose size %d, though %d fits", decision->chosen.chunk_size,
@@ -57,7 +57,8 @@ void check_decision(struct world *world, const struct demand *demand,
                 size);
         bool too_short = !scheduler->options.summarises && demand->prompt_count == 1 &&
                          demand->prompts[0].most <= 2 * SPAN_TOKENS;
-        REQUIRE(world, !too_short || size == sizes[demand->finest] || decision->chosen.cached_tokens,
+        REQUIRE(world,
+                !too_short || size == sizes[demand->finest] || decision->chosen.cached_tokens,
                 "a short text is compressed for nothing");
     }
 }

@@ -8,7 +8,8 @@ static uint64_t mix(uint64_t hash, uint64_t value)
 }
 
 /* What an ordered page holds once the sequence has reached `position`. */
-static uint64_t expected(struct sim_sequence *sim, const struct slice *slice, int page, int position)
+static uint64_t expected(struct sim_sequence *sim, const struct slice *slice, int page,
+                         int position)
 {
     const struct layout *layout = &slice->layout;
     if (layout_sealing_tokens(layout, page) > position)
@@ -62,12 +63,13 @@ double fake_run(struct world *world, const struct batch *batch)
         load_add_slice(&load, &slice->layout, slice->start, slice->end, sim->sequence.resumes);
     }
     if (machine->exact)
-return cost_of_step(&world->scheduler->cost, &load);
-struct random *random = &world->machine_random;
+        return cost_of_step(&world->scheduler->cost, &load);
+    struct random *random = &world->machine_random;
     double seconds = machine_seconds(machine, &load);
     if (machine->jitter > 0)
         seconds *= exp(machine->jitter * random_normal(random));
     if (world->now >= machine->slow_from && world->now < machine->slow_until)
         seconds *= machine->slowdown;
-    return seconds + (random_uniform(random) < machine->hiccups ? 0.02 * random_uniform(random) : 0);
+    return seconds +
+           (random_uniform(random) < machine->hiccups ? 0.02 * random_uniform(random) : 0);
 }

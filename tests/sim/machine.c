@@ -46,7 +46,8 @@ void machine_calibrate(struct cost_model *cost, const struct machine *machine,
         struct slice slice = trial_slice(&TRIALS[i], layout, SIM_CONTEXT);
         for (int stream = 0; stream < TRIALS[i].streams; stream++)
             load_add_slice(&samples[i].load, &slice.layout, slice.start, slice.end, true);
-        samples[i].load.fresh_pages = TRIALS[i].fresh ? layout_ordered_pages(&layout, slice.end) : 0;
+        samples[i].load.fresh_pages =
+            TRIALS[i].fresh ? layout_ordered_pages(&layout, slice.end) : 0;
         samples[i].seconds = machine->misjudged * machine_seconds(machine, &samples[i].load);
     }
     struct work ops = {.rows = 106e6, .logit_rows = 28e6, .attended = 34560};
@@ -55,4 +56,3 @@ void machine_calibrate(struct cost_model *cost, const struct machine *machine,
     cost_init(cost, &(struct cost_shape){135000000, 800000, ops});
     cost_calibrate(cost, samples, COUNT_OF(samples), 0);
 }
-

@@ -10,8 +10,8 @@ struct machine {
     double stream, row, output, logit_row, attended, entry, fold, fresh_page;
     double jitter, hiccups; /* relative spread, and the share of steps that stall */
     double slow_from, slow_until, slowdown;
-    bool exact; /* every step takes what the cost model says, so no promise may break */
-double misjudged; /* calibration saw times so many times the truth */
+    bool exact;       /* every step takes what the cost model says, so no promise may break */
+    double misjudged; /* calibration saw times so many times the truth */
 };
 
 extern const struct machine USUAL_MACHINE;

@@ -46,7 +46,7 @@ static int run_seeds(uint64_t first, long count)
     if (count < DEFAULT_SEEDS)
         return EXIT_SUCCESS;
     bool passed = expect(share(noisy.broken, noisy.promised) < 0.03,
- "three promises in a hundred are broken on noisy machines");
+                         "three promises in a hundred are broken on noisy machines");
     passed &= expect(share(calm.good_idle_forecasts, calm.idle_forecasts) > 0.9,
                      "one idle forecast in ten is off by 5% on calm machines");
     passed &= expect(calm.preemptions && calm.cached_tokens && calm.busy && calm.cancelled,

@@ -29,8 +29,8 @@ static struct machine random_machine(struct random *random)
     machine.logit_row *= arithmetic;
     machine.attended *= arithmetic * between(random, 0.7, 1.5);
     machine.exact = chance(random, 0.4);
-if (machine.exact || chance(random, 0.3))
- return machine;
+    if (machine.exact || chance(random, 0.3))
+        return machine;
     machine.jitter = between(random, 0.01, 0.2);
     machine.hiccups = sometimes(random, 0.02);
     machine.misjudged = chance(random, 0.3) ? between(random, 0.4, 2.5) : 1;
@@ -56,7 +56,8 @@ static double time_alone(const struct scenario *scenario, double prompt, double 
 struct scenario scenario_random(uint64_t seed)
 {
     struct random state = {seed}, *random = &state;
-    struct scenario scenario = {.seed = seed, .options = chance(random, 0.25) ? USUAL_CAT : USUAL_DENSE};
+    struct scenario scenario = {.seed = seed,
+                                .options = chance(random, 0.25) ? USUAL_CAT : USUAL_DENSE};
     scenario.options.can_exit &= chance(random, 0.7);
     if (chance(random, 0.4))
         scenario.options.pages = (int)between(random, 10, scenario.options.pages);
@@ -69,8 +70,9 @@ struct scenario scenario_random(uint64_t seed)
     traffic->longest_reply = (int)between(random, 8, 300);
     traffic->least_budget = between(random, 0.2, 3);
     traffic->most_budget = traffic->least_budget * between(random, 1.5, 20);
-    double *shares[] = {&traffic->no_budget, &traffic->first_token_budget, &traffic->no_limit,
-                        &traffic->pinned,    &traffic->capped,             &traffic->shared_documents};
+    double *shares[] = {&traffic->no_budget, &traffic->first_token_budget,
+                        &traffic->no_limit,  &traffic->pinned,
+                        &traffic->capped,    &traffic->shared_documents};
     for (size_t i = 0; i < COUNT_OF(shares); i++)
         *shares[i] = sometimes(random, 0.9);
     traffic->lists = sometimes(random, 0.2);

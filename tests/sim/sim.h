@@ -8,7 +8,7 @@
 #include "engine/sched/planner.h"
 #include "tests/sim/machine.h"
 
-enum {  SIM_MAX_PROMPTS = 6, SIM_DOCUMENTS = 4 };
+enum { SIM_MAX_PROMPTS = 6, SIM_DOCUMENTS = 4 };
 
 /* Shares of requests, unless named otherwise. */
 struct traffic {
@@ -54,8 +54,8 @@ struct sim_request {
     struct prompt prompts[SIM_MAX_PROMPTS];
     struct forecast forecast;
     double cancel_at;
-    bool firm; /* its tokens were promised with a margin */
-bool alone; /* from its arrival to its end */
+    bool firm;  /* its tokens were promised with a margin */
+    bool alone; /* from its arrival to its end */
     int unfinished;
     struct sim_sequence sequences[SIM_MAX_PROMPTS];
 };
@@ -94,7 +94,8 @@ double draw_gap(struct world *world);
 double fake_run(struct world *world, const struct batch *batch);
 
 /* checks.c */
-bool plainly_fits(const struct world *world, const struct demand *demand, const struct forecast *forecast);
+bool plainly_fits(const struct world *world, const struct demand *demand,
+                  const struct forecast *forecast);
 void check_decision(struct world *world, const struct demand *demand,
                     const struct decision *decision, const struct forecast *forecasts);
 void check_step(struct world *world, const struct batch *batch);

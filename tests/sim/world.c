@@ -40,7 +40,8 @@ static void admit(struct world *world, struct sim_request *request, const struct
         world->live[0]->alone = false;
     world->live[world->live_count++] = request;
     /* An idle server takes on what it can only just do, and promises nothing by that. */
-    request->firm = world->scheduler->count > demand->prompt_count || plainly_fits(world, demand, forecast);
+    request->firm =
+        world->scheduler->count > demand->prompt_count || plainly_fits(world, demand, forecast);
     if (isfinite(budget)) {
         double whole = isfinite(demand->deadline) ? demand->deadline - demand->arrival : budget;
         world->longest_budget = MAX(world->longest_budget, whole);
@@ -59,12 +60,13 @@ static void arrive(struct world *world)
     struct forecast each[MAX_CHUNK_SIZES];
     struct forecast *forecasts = !world->live_count || world->tally->offered % 8 == 0 ? each : NULL;
     struct error err;
-    if (planner_decide(&decision, forecasts, world->scheduler, &request->demand, world->now, &err)) {
+    if (planner_decide(&decision, forecasts, world->scheduler, &request->demand, world->now,
+                       &err)) {
         world->tally->too_large++;
         return;
     }
     check_decision(world, &request->demand, &decision, forecasts);
-struct sequence *sequences[SIM_MAX_PROMPTS];
+    struct sequence *sequences[SIM_MAX_PROMPTS];
     for (int i = 0; i < request->demand.prompt_count; i++)
         sequences[i] = &request->sequences[i].sequence;
     REQUIRE(world, planner_apply(world->scheduler, &request->demand, &decision, sequences),
@@ -99,7 +101,8 @@ static void cut(struct world *world, struct sim_request *request)
     bool cancelled = request->cancel_at < deadline_of(request), broken = false;
     for (int i = 0; i < request->demand.prompt_count; i++) {
         struct sim_sequence *sim = &request->sequences[i];
-        broken |= request->firm && !sim->ended && sequence_generated(&sim->sequence) < request->forecast.new_tokens;
+        broken |= request->firm && !sim->ended &&
+                  sequence_generated(&sim->sequence) < request->forecast.new_tokens;
         end_sequence(world, sim, false);
     }
     REQUIRE(world, !broken || cancelled || !world->scenario->machine.exact,
@@ -120,7 +123,8 @@ static void handle_events(struct world *world, double until, double *arrival, in
     for (;;) {
         struct sim_request *first = NULL;
         for (int i = 0; i < world->live_count; i++)
-            if (world->live[i]->unfinished && (!first || end_time(world->live[i]) < end_time(first)))
+            if (world->live[i]->unfinished &&
+                (!first || end_time(world->live[i]) < end_time(first)))
                 first = world->live[i];
         double ends = first ? end_time(first) : INFINITY, arrives = *to_come ? *arrival : INFINITY;
         if (MIN(ends, arrives) > until)

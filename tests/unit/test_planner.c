@@ -12,7 +12,6 @@ struct ask {
     int prompt, reply;
     double budget, first_token_budget;
     int max_size_index, text;
-    
 };
 
 static struct scheduler *scheduler;
@@ -44,7 +43,7 @@ static struct decision put(struct ask ask, bool apply)
     for (int i = 0; i < ask.prompt; i++)
         tokens[i] = (ask.text ? -ask.text : admitted) * SIM_CONTEXT + i;
     struct prompt prompt = {tokens, ask.prompt, ask.reply ? ask.prompt + ask.reply : SIM_CONTEXT};
-    int last =  scheduler->options.chunk_size_count - 1;
+    int last = scheduler->options.chunk_size_count - 1;
     struct demand demand = {
         .prompts = &prompt,
         .prompt_count = 1,
@@ -52,7 +51,8 @@ static struct decision put(struct ask ask, bool apply)
         .may_end = !ask.reply,
         .arrival = now,
         .deadline = ask.budget > 0 ? now + ask.budget : INFINITY,
-        .first_token_deadline = ask.first_token_budget > 0 ? now + ask.first_token_budget : INFINITY,
+        .first_token_deadline =
+            ask.first_token_budget > 0 ? now + ask.first_token_budget : INFINITY,
         .coarsest = ask.max_size_index ?: last,
     };
     struct decision decision;
@@ -153,9 +153,9 @@ START_TEST(a_burst_is_batched_then_refused)
     double alone = ESTIMATE(2000, 128).chosen.total;
     ck_assert_int_eq(SUBMIT(2000, 128, 4 * alone).chosen.chunk_size, 1);
     while (SUBMIT(2000, 128, 4 * alone).verdict == VERDICT_ADMITTED)
- continue;
- ck_assert_int_eq(ESTIMATE(2000, 128, 4 * alone).verdict, VERDICT_BUSY);
- ck_assert_int_gt(admitted, 4);
+        continue;
+    ck_assert_int_eq(ESTIMATE(2000, 128, 4 * alone).verdict, VERDICT_BUSY);
+    ck_assert_int_gt(admitted, 4);
     drain();
 }
 END_TEST
@@ -182,7 +182,7 @@ START_TEST(a_long_prompt_stalls_nobody)
     SUBMIT(8000, 1, _i ? 30 : 0);
     step();
     SUBMIT(50, 1);
-    while (sequences[1].position < 8000) {
+    while (!sequence_generated(&sequences[1])) {
         double before = now;
         step();
         ck_assert_double_lt(now - before, 0.15);
@@ -230,7 +230,8 @@ START_TEST(requests_take_turns_for_pages_and_coarser_ones_need_fewer)
     }
     drain();
     ck_assert_int_eq(ESTIMATE(8000, 20, 30).chosen.chunk_size, 4);
-    ck_assert_int_lt(forecasts[3].pages * 5, layout_peak_pages(&(struct layout){.chunk_size = 1}, 8000));
+    ck_assert_int_lt(forecasts[3].pages * 5,
+                     layout_peak_pages(&(struct layout){.chunk_size = 1}, 8000));
 }
 END_TEST
 
