@@ -100,6 +100,7 @@ static int set_field(struct wire_budget *budget, const struct budget_field *fiel
         return error_set(err, -EINVAL, "`%.80s` must be a positive integer", name);
     if (!(value > 0 && isfinite(value)))
         return error_set(err, -EINVAL, "`%.80s` must be a positive number of milliseconds", name);
+    value = MAX(value, 1e-6); /* or it could underflow to "none" on the way to seconds */
     double *slot = (double *)((char *)budget + field->offset);
     if (field->exact && *slot > 0 && *slot != value)
         return error_set(err, -EINVAL, "`%s` is given as both %g and %g", field->name, *slot,

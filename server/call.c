@@ -200,7 +200,8 @@ static int read_request_start(struct call *call)
     TRY(wire_request_start(&start, header, &call->work.err));
     clock_gettime(CLOCK_REALTIME, &now);
     double age = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec - start;
-    call->arrival = fmin(call->arrival, clock_now() - age);
+    double after_boot = fmax(clock_now() - age, 1e-3); /* a deadline before it would mean none */
+    call->arrival = fmin(call->arrival, after_boot);
     return 0;
 }
 

@@ -43,14 +43,19 @@ def test_an_impossible_budget_is_refused_before_any_stream(tiny, path, field):
     assert reply.headers["x-should-retry"] == "false"
 
 
+def test_the_smallest_real_is_still_a_budget(tiny):
+    assert "latency_budget_ms" in refusal(tiny.post("/generate", tgi(latency_budget_ms=5e-324)))
+
+
 def test_time_on_the_way_counts(tiny):
     def post(age, budget):
         start = {"X-Request-Start": f"t={time.time() - age:.3f}"}
         return tiny.post("/generate", tgi(latency_budget_ms=budget), headers=start)
 
-    assert post(1000, 2e6).json()["budget"]["elapsed_ms"] > 999_000
+    assert post(3, 2e6).json()["budget"]["elapsed_ms"] > 2990
     assert post(-1000, 2e6).json()["budget"]["elapsed_ms"] > 0
-    assert post(1000, 9e5).headers["x-should-retry"] == "false"
+    for age in (3, 1e8):  # the second is before the machine started
+        assert post(age, 2000).headers["x-should-retry"] == "false"
 
 
 def test_the_clock_starts_before_the_body_is_in(tiny):

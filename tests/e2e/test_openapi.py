@@ -30,7 +30,7 @@ def test_schemathesis_finds_no_mismatch(chatty, tmp_path):
     # requests are rightly refused.
     command = [sys.executable, "-m", "schemathesis.cli", "run", chatty.url + "/openapi.json"]
     command += ["--checks=all", "--exclude-checks=positive_data_acceptance"]
-    command += ["--phases=examples,fuzzing", "--max-examples=15", "--generation-deterministic"]
+    command += ["--phases=examples,coverage,fuzzing", "--max-examples=15", "--generation-deterministic"]
     command += ["--suppress-health-check=all", "--no-color"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
