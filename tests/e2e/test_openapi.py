@@ -27,11 +27,12 @@ def chatty(tmp_path_factory):
 
 def test_schemathesis_finds_no_mismatch(chatty, tmp_path):
     # A schema cannot know the context, the chunk sizes or what a budget can buy, so some valid
-    # requests are rightly refused.
+    # requests are rightly refused. And HTTP has a server ignore headers that it does not know.
+    (tmp_path / "schemathesis.toml").write_text("[generation]\nallow-extra-parameters = false\n")
     command = [sys.executable, "-m", "schemathesis.cli", "run", chatty.url + "/openapi.json"]
     command += ["--checks=all", "--exclude-checks=positive_data_acceptance"]
-    command += ["--phases=examples,coverage,fuzzing", "--max-examples=15", "--generation-deterministic"]
-    command += ["--suppress-health-check=all", "--no-color"]
+    command += ["--phases=examples,coverage,fuzzing", "--max-examples=15"]
+    command += ["--generation-deterministic", "--suppress-health-check=all", "--no-color"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
