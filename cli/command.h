@@ -6,4 +6,5 @@ int command_generate(int argc, char **argv);
 int command_pull(int argc, char **argv);
 int command_eval(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_adapt(int argc, char **argv);
 int command_train(int argc, char **argv);

@@ -109,14 +109,10 @@ static int open_model(struct loaded *loaded, const struct engine_options *option
     };
     TRY(model_open(&loaded->model, loaded->checkpoint, &model_options, loaded->pool, err));
     TRY(balance(loaded, err));
-    TRY(checkpoint_hash(loaded->hash, loaded->checkpoint, loaded->cache_folder, err));
-    bool dense = !checkpoint_spec(loaded->checkpoint)->summarises;
-    if (dense && loaded->chunk_sizes[loaded->chunk_size_count - 1] > 1)
-        TRY(adapter_attach(loaded, options->reporter, err));
-    return 0;
+    return checkpoint_hash(loaded->hash, loaded->checkpoint, loaded->cache_folder, err);
 }
 
-int loaded_open(struct loaded **out, const struct engine_options *options, struct error *err)
+int loaded_open_bare(struct loaded **out, const struct engine_options *options, struct error *err)
 {
     CLEANUP(loaded_close) struct loaded *loaded = calloc(1, sizeof *loaded);
     if (!loaded)
@@ -129,6 +125,22 @@ int loaded_open(struct loaded **out, const struct engine_options *options, struc
     TRY(choose_chunk_sizes(loaded, options, err));
     TRY(open_text(loaded, options->reporter, err));
     TRY(open_model(loaded, options, err));
+    *out = TAKE(loaded);
+    return 0;
+}
+
+bool loaded_needs_adapter(const struct loaded *loaded)
+{
+    return !checkpoint_spec(loaded->checkpoint)->summarises &&
+           loaded->chunk_sizes[loaded->chunk_size_count - 1] > 1;
+}
+
+int loaded_open(struct loaded **out, const struct engine_options *options, struct error *err)
+{
+    CLEANUP(loaded_close) struct loaded *loaded = NULL;
+    TRY(loaded_open_bare(&loaded, options, err));
+    if (loaded_needs_adapter(loaded))
+        TRY(adapter_attach(loaded, options->reporter, err));
     /* The tokenizer's JSON took tens of megabytes in small pieces, which malloc would keep. */
     malloc_trim(0);
     *out = TAKE(loaded);

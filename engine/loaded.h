@@ -20,8 +20,13 @@ struct loaded {
 
 /* Finds or downloads the model, packs it, and loads or fits its adapter. */
 int loaded_open(struct loaded **loaded, const struct engine_options *options, struct error *err);
+/* The same, but leaves the adapter to the caller. */
+int loaded_open_bare(struct loaded **loaded, const struct engine_options *options,
+                     struct error *err);
 void loaded_close(struct loaded *loaded);
 DEFINE_CLEANUP(struct loaded *, loaded_close)
+
+bool loaded_needs_adapter(const struct loaded *loaded);
 
 struct layout loaded_layout(const struct loaded *loaded, int chunk_size, int prompt_tokens,
                             bool scores_prompt);

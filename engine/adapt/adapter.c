@@ -95,34 +95,52 @@ static void warn(const struct reporter *reporter, const char *consequence, struc
     report_warning(reporter, cause->message);
 }
 
-static int fit(const struct loaded *loaded, const char *path, const struct reporter *reporter,
-               struct error *err)
+static int fit(struct exit_map *exit, struct arena *arena, const struct loaded *loaded,
+               const struct reporter *reporter, struct error *err)
 {
     /* The pool's workers call OpenBLAS; threads of its own would only compete with them. */
     openblas_set_num_threads(1);
     CLEANUP(free) struct sample *samples = calloc(SAMPLE_COUNT, sizeof *samples);
     if (!samples)
         return error_memory(err);
-    CLEANUP(arena_release) struct arena arena = {0};
-    struct exit_map exit;
     TRY(samples_write(samples, loaded, reporter, err));
     TRY(fit_predictor(loaded, samples, reporter, err));
-    TRY(fit_exit(&exit, &arena, loaded, samples, reporter, err));
-    if (store(loaded, &exit, path, err) < 0)
-        warn(reporter, "the adapter cannot be stored, so the next start will fit it again", err);
-    TRY(model_set_exit(loaded->model, exit.layer ? &exit : NULL, err));
+    TRY(fit_exit(exit, arena, loaded, samples, reporter, err));
+    TRY(model_set_exit(loaded->model, exit->layer ? exit : NULL, err));
     return model_reserve_pages(loaded->model, 0, err);
+}
+
+int adapter_path(char path[PATH_MAX], const struct loaded *loaded, struct error *err)
+{
+    return path_format(path, err, "%s/adapters/%s.v" FORMAT_VERSION ".safetensors",
+                       loaded->cache_folder, loaded->hash);
 }
 
 int adapter_attach(const struct loaded *loaded, const struct reporter *reporter, struct error *err)
 {
     char path[PATH_MAX];
-    TRY(path_format(path, err, "%s/adapters/%s.v" FORMAT_VERSION ".safetensors",
-                    loaded->cache_folder, loaded->hash));
+    TRY(adapter_path(path, loaded, err));
     int status = load(loaded, path, err);
     if (status == 0 || status == -ENOMEM)
         return status;
     if (access(path, F_OK) == 0)
         warn(reporter, "fitting the adapter again", err);
-    return fit(loaded, path, reporter, err);
+    CLEANUP(arena_release) struct arena arena = {0};
+    struct exit_map exit;
+    TRY(fit(&exit, &arena, loaded, reporter, err));
+    if (store(loaded, &exit, path, err) < 0)
+        warn(reporter, "the adapter cannot be stored, so the next start will fit it again", err);
+    return 0;
+}
+
+int adapter_refit(int *exit_layer, const struct loaded *loaded, const struct reporter *reporter,
+                  struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(adapter_path(path, loaded, err));
+    CLEANUP(arena_release) struct arena arena = {0};
+    struct exit_map exit;
+    TRY(fit(&exit, &arena, loaded, reporter, err));
+    *exit_layer = exit.layer;
+    return store(loaded, &exit, path, err);
 }

@@ -8,3 +8,9 @@
  * for other weights is fitted again, and one that cannot be stored is still used; both are
  * reported. */
 int adapter_attach(const struct loaded *loaded, const struct reporter *reporter, struct error *err);
+
+int adapter_path(char path[PATH_MAX], const struct loaded *loaded, struct error *err);
+
+/* Fits the adapter of a model that has none attached, and stores it or fails. */
+int adapter_refit(int *exit_layer, const struct loaded *loaded, const struct reporter *reporter,
+                  struct error *err);
