@@ -38,7 +38,7 @@ const struct option_spec engine_option_specs[] = {
     {"weights", "TYPE", OPTION_TEXT(struct engine_options, weights),
      "How weights are held: int8 (the default), int4 or f32"},
     {"kv", "TYPE", OPTION_TEXT(struct engine_options, kv),
-     "How the KV cache is held; f32, with f32 weights, is exact"},
+     "How the KV cache is held: int8 (the default) or f32, which with f32 weights is exact"},
     {"kernels", "NAME", OPTION_TEXT(struct engine_options, kernels),
      "An instruction set to use (default: the best that the processor has)"},
     {"memory", "SIZE", OPTION_SIZE(struct engine_options, memory),

@@ -164,10 +164,11 @@ class Lane {
   async run(request, scale, signal) {
     this.reset("Running…");
     this.sent = request;
-    // The page's own clock moves the bar until the daemon's figures arrive.
+    // The page's own clock moves the bar until the daemon's figures arrive. It draws seldom, because
+    // the browser often shares its cores with the daemon.
     const started = performance.now(), live = {latency_budget_ms: request.body.latency_budget_ms};
     const animation = setInterval(
-      () => this.#showTimes({...live, elapsed_ms: performance.now() - started}, scale), 30);
+      () => this.#showTimes({...live, elapsed_ms: performance.now() - started}, scale), 125);
     try {
       const last = await this.#stream(request, signal, () => live.first_token_ms ??= performance.now() - started);
       this.#showTimes(last.budget, scale);
