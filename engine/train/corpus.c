@@ -146,11 +146,14 @@ static size_t last_cut(struct text text)
 static int cursor_next(struct text *text, struct cursor *cursor, int64_t wanted, struct error *err)
 {
     struct excerpt *rest = &cursor->rest;
-    const struct indexed_text *file = cursor->corpus->files;
-    int64_t skip = rest->offset % corpus_size(cursor->corpus, rest->part);
+    const struct indexed_text *files = cursor->corpus->files, *file = files;
     struct extent extent = extent_of(file, rest->part);
-    for (; skip >= extent.end - extent.start; extent = extent_of(++file, rest->part))
+    int64_t skip = rest->offset;
+    while (skip >= extent.end - extent.start) {
         skip -= extent.end - extent.start;
+        file = file + 1 < files + cursor->corpus->count ? file + 1 : files;
+        extent = extent_of(file, rest->part);
+    }
     int64_t start = extent.start + skip, size = MIN(MIN(wanted, rest->size), extent.end - start);
     cursor->buffer.size = 0;
     TRY(indexed_text_read(&cursor->buffer, file, start, start + size, err));
