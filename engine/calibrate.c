@@ -6,7 +6,7 @@
 #include <math.h>
 
 enum { DECODE_REPEATS = 3, MOST_ROUNDS = 4, LONGEST_PAGE_LIST = 256 };
-enum { MOST_TOUCHED_BYTES = 48 << 20 };
+enum { MOST_TOUCHED_BYTES = 24 << 20 }; /* more would be a short request's peak memory */
 
 /* Another round starts only if it should end by the first time. After the second, a slow machine
  * leaves what it has not yet timed to the guesses. */
