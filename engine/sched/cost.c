@@ -17,6 +17,10 @@ static const double SAMPLE_NOISE = 0.03, STEP_NOISE = 0.08;
 static const double PRICE_DRIFT = 0.01, LEVEL_DRIFT = 0.3;
 static const double LEAST_PRICE = 0.02;
 
+/* In a virtual machine a page's first touch costs ten times more or less from one second to the
+ * next, by whether the host has to supply it too. That must not pass for a change of speed. */
+static const double FRESH_PAGE_DRIFT = 4, FRESH_PAGE_SPREAD = 5;
+
 /* Seconds. */
 static const double SLOWNESS_MEMORY = 0.7, LEAST_EVIDENCE = 0.1, LONGEST_HICCUP = 0.02;
 static const double REST_MEMORY = 8, CALM_FALL = 2, CALM_RISE = 300;
@@ -180,6 +184,10 @@ static void learn_prices(struct cost_model *cost, const struct cost_sample *samp
     double base = base_time(cost, &sample->load);
     double surprise = log(sample->seconds / base) - cost->state[LEVEL];
     loosen_prices(cost, PRICE_DRIFT * PRICE_DRIFT * MIN(sample->seconds, 1));
+    double *fresh = &cost->covariance[COST_FRESH_PAGE][COST_FRESH_PAGE];
+
+    if (*fresh < FRESH_PAGE_SPREAD * FRESH_PAGE_SPREAD)
+        *fresh += FRESH_PAGE_DRIFT * FRESH_PAGE_DRIFT * MIN(sample->seconds, 1);
     cost->covariance[LEVEL][LEVEL] += LEVEL_DRIFT * LEVEL_DRIFT * MIN(elapsed, 1);
     /* The further a step lies from the prediction, the less it is believed. */
     correct(cost, &sample->load, base, surprise, MAX(STEP_NOISE, fabs(surprise)));

@@ -249,11 +249,16 @@ static void place_last(struct offer *offer)
         timeline_append(&scheduler->timeline, &offer->tasks[i]);
 }
 
-static struct forecast read_forecast(const struct offer *offer, bool on_timeline)
+static bool has_place(const struct offer *offer)
+{
+    return offer->scheduler->count + offer->demand->prompt_count <= SCHEDULER_MAX_SEQUENCES;
+}
+
+struct forecast offer_forecast(const struct offer *offer)
 {
     const struct scheduler *scheduler = offer->scheduler;
     double first_token = offer_first_token_alone(offer), total = offer_total_alone(offer);
-    if (on_timeline) {
+    if (scheduler->count && has_place(offer)) {
         int first_step = 0, last_step = 0;
         for (int i = 0; i < offer->demand->prompt_count; i++) {
             first_step = MAX(first_step, offer->tasks[i].start + offer->tasks[i].slices);
@@ -270,20 +275,19 @@ static struct forecast read_forecast(const struct offer *offer, bool on_timeline
                              offer->new_tokens, offer->cached_tokens, offer->pages};
 }
 
-bool offer_try(struct offer *offer, struct forecast *forecast)
+bool offer_try(struct offer *offer, bool goes_on)
 {
     struct scheduler *scheduler = offer->scheduler;
     const struct agenda *agenda = &scheduler->agenda;
-    bool has_place = scheduler->count + offer->demand->prompt_count <= SCHEDULER_MAX_SEQUENCES;
-    bool fine = has_place;
+    if (!has_place(offer))
+        return false;
     timeline_reset(&scheduler->timeline, agenda->pricing.shared_cost,
                    agenda->free_pages - agenda->elder_pages - offer->newly_borrowed);
-    if (has_place && isinf(earlier_deadline(offer->demand)))
+    if (isinf(earlier_deadline(offer->demand))) {
         place_last(offer);
-    else if (has_place)
-        fine = place_in_order(offer, forecast != NULL);
-    if (forecast)
-        *forecast = read_forecast(offer, has_place && scheduler->count);
+        return true;
+    }
     /* An idle server refuses nothing that it can begin. */
-    return fine || scheduler_is_idle(scheduler);
+    bool idle = scheduler_is_idle(scheduler);
+    return place_in_order(offer, goes_on || idle) || idle;
 }

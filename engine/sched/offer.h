@@ -42,5 +42,8 @@ int offer_tokens_alone(struct offer *offer, double seconds);
 double offer_work(const struct offer *offer);
 
 /* Builds the scheduler's timeline with the offer in it. Returns whether the offer is on time and
- * no admitted sequence is later for it. Given a forecast to fill, it goes on past a failure. */
-bool offer_try(struct offer *offer, struct forecast *forecast);
+ * no admitted sequence is later for it. Unless it `goes_on`, it stops at the first failure. */
+bool offer_try(struct offer *offer, bool goes_on);
+
+/* Reads the timeline that offer_try() has just built to its end. */
+struct forecast offer_forecast(const struct offer *offer);

@@ -186,7 +186,7 @@ static int find_size(struct planning *planning, int first, int tokens)
         offer_set_tokens(offer, tokens);
         if (offer_work(offer) >= failed_work && offer->pages >= failed_pages)
             continue;
-        if (offer_try(offer, NULL))
+        if (offer_try(offer, false))
             return size;
         failed_work = offer_work(offer);
         failed_pages = offer->pages;
@@ -212,7 +212,7 @@ static int fit(struct planning *planning, int first)
     int idle_tokens = offer_tokens_alone(offer, planning->demand->deadline - planning->start);
     int tokens = MIN(offer->new_tokens, (int)(LEAST_PROMISE * idle_tokens));
     offer_set_tokens(offer, idle_tokens == offer->new_tokens ? idle_tokens : MAX(tokens, 1));
-    if (offer->new_tokens < planning->wanted || !offer_try(offer, NULL))
+    if (offer->new_tokens < planning->wanted || !offer_try(offer, false))
         offer_set_tokens(offer, planning->wanted);
     return size;
 }
@@ -226,6 +226,12 @@ static double time_to_retry(const struct scheduler *scheduler)
         first_end = MIN(first_end, timeline->placed.end[i]);
     double seconds = timeline_time(timeline, MAX(first_end, (int)timeline->prefill_end));
     return MAX(seconds, LEAST_RETRY_AFTER);
+}
+
+static void place_with(struct offer *offer, int tokens)
+{
+    offer_set_tokens(offer, tokens);
+    offer_try(offer, true);
 }
 
 static void choose(struct planning *planning, struct decision *decision)
@@ -246,13 +252,12 @@ static void choose(struct planning *planning, struct decision *decision)
     struct offer *offer = &planning->offers[size];
     int promised = offer->new_tokens;
     /* The forecast is for the reply expected, which may be shorter or longer than the promise. */
-    if (promised != planning->wanted) {
-        offer_set_tokens(offer, planning->wanted);
-        offer_try(offer, &decision->chosen);
-        offer_set_tokens(offer, promised);
-    }
-    struct forecast as_promised;
-    offer_try(offer, promised == planning->wanted ? &decision->chosen : &as_promised);
+    bool differs = promised != planning->wanted || planning->hoped != planning->wanted;
+    if (differs)
+        place_with(offer, planning->wanted);
+    decision->chosen = offer_forecast(offer);
+    if (differs)
+        place_with(offer, promised);
     decision->chosen.new_tokens = promised;
     decision->chosen.total = MIN(decision->chosen.total, demand->deadline - demand->arrival);
     for (int i = 0; i < demand->prompt_count; i++) {
@@ -279,8 +284,10 @@ int planner_decide(struct decision *decision, struct forecast *forecasts,
     planning.idle_choice = -1;
     count_tokens(&planning);
     TRY(make_offers(&planning, forecasts != NULL, err));
-    for (int size = 0; forecasts && size < scheduler->options.chunk_size_count; size++)
-        offer_try(&planning.offers[size], &forecasts[size]);
+    for (int size = 0; forecasts && size < scheduler->options.chunk_size_count; size++) {
+        offer_try(&planning.offers[size], true);
+        forecasts[size] = offer_forecast(&planning.offers[size]);
+    }
     choose(&planning, decision);
     return 0;
 }

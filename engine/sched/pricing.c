@@ -23,7 +23,8 @@ static struct load mean_load(const struct pricing *pricing, const struct run *ru
     mean.slices = 1;
     mean.folding_slices = all.folding_slices;
     if (pricing->fresh_pages) {
-        double entries_a_token = layout->summarises ? 1.0 / layout->chunk_size : 1;
+        double compressed = layout->summarises || all.folding_slices > 0;
+        double entries_a_token = !layout->summarises + compressed / layout->chunk_size;
         mean.fresh_pages = entries_a_token * (end - start) / PAGE_ENTRIES / steps;
     }
     return mean;
