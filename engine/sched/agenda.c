@@ -159,8 +159,14 @@ static double place_all(struct scheduler *scheduler, struct attempt attempt)
     int first_step = INT_MAX;
     for (int i = 0; i < agenda->count; i++)
         first_step = MIN(first_step, agenda->sequences[i]->planned_step);
-    for (int i = 0; i < agenda->count; i++) {
+    /* The pages that a task needs may be freed by one that ranks after it: it gets a second turn.
+     */
+    for (int turn = 0; turn < 2 * agenda->count; turn++) {
+        int i = turn % agenda->count;
         struct task *task = &agenda->tasks[i];
+        if (turn != i && !task->lacks_pages)
+            continue;
+        task->sibling &= turn == i;
         int start = attempt.follows ? agenda->sequences[i]->planned_step - first_step
                                     : timeline_earliest(timeline, task);
         timeline_place(timeline, task, start, patience);

@@ -102,8 +102,8 @@ void offer_init(struct offer *offer, struct scheduler *scheduler, const struct d
         struct run run = prompt_run(offer, i);
         offer->compresses |= layout_kept_pages(&run.layout, run.end) > 0;
         *task = (struct task){.cushion = (float)demand_cushion(demand), .sibling = i > 0};
-        double saving = price_prefill(task, &scheduler->agenda.pricing, &run);
-        offer->lone_saving += i ? 0 : saving;
+        price_prefill(task, &scheduler->agenda.pricing, &run);
+        offer->lone_saving += i ? 0 : task->lone_saving;
         offer->prefill += task->prefill;
         offer->prefill_steps += task->slices - 1 + MIN(task->last_slice_share, 1.0);
     }
@@ -112,6 +112,7 @@ void offer_init(struct offer *offer, struct scheduler *scheduler, const struct d
 
 void offer_set_tokens(struct offer *offer, int new_tokens)
 {
+    int turns = 1, turn_pages = 0;
     offer->new_tokens = new_tokens;
     offer->pages = 0;
     offer->decode = offer->decode_steps = 0;
@@ -121,13 +122,18 @@ void offer_set_tokens(struct offer *offer, int new_tokens)
         price_decode(task, &offer->scheduler->agenda.pricing, &run);
         task->pages_needed = prefix_claim(&run.layout, offer->prefixes[i].pages, run.end);
         task->pages_freed = task->pages_needed + offer->prefixes[i].newly_borrowed;
-        offer->pages += layout_peak_pages(&run.layout, run.end);
+        int pages = layout_peak_pages(&run.layout, run.end);
+        offer->pages += pages;
+        /* Prompts that do not fit in the cache together take turns. */
+        turn_pages += pages;
+        if (i && turn_pages > offer->scheduler->table.count) {
+            turns++;
+            turn_pages = pages;
+        }
         offer->decode += (double)task->tokens * task->token_cost;
         offer->decode_steps = MAX(offer->decode_steps, task->tokens);
     }
-    /* Prompts that do not fit in the cache together take turns. */
-    int turns = DIV_UP(offer->pages, offer->scheduler->table.count);
-    offer->decode_steps *= MIN(turns, offer->demand->prompt_count);
+    offer->decode_steps *= turns;
 }
 
 double offer_first_token_alone(const struct offer *offer)

@@ -321,7 +321,8 @@ bool planner_apply(struct scheduler *scheduler, const struct demand *demand,
 {
     if (has_budget(demand) && decision->verdict != VERDICT_IMPOSSIBLE)
         pressure_note(&scheduler->pressure, decision->now, decision->work,
-                      MIN(demand->deadline, demand->first_token_deadline) - demand->arrival);
+                      MIN(demand->deadline, demand->first_token_deadline) - demand->arrival,
+                      decision->verdict == VERDICT_BUSY);
     if (decision->verdict != VERDICT_ADMITTED)
         return true;
     for (int i = 0; i < demand->prompt_count; i++) {

@@ -4,7 +4,8 @@
 
 #include <math.h>
 
-/* Seconds. One long request is no overload, so it counts for only so much. */
+/* Seconds. One long request is no overload, so it counts for only so much; a refusal
+ * counts for all of that. */
 static const double MEMORY = 5, DELAY = 2, MOST_WORK = 1.5;
 
 /* Offered work leaves out what steps share, so a server is never idle well before it reaches 1. */
@@ -22,10 +23,10 @@ static struct pressure advance(struct pressure pressure, double now)
                              pressure.requests * fade, pressure.haste * fade};
 }
 
-void pressure_note(struct pressure *pressure, double now, double work, double budget)
+void pressure_note(struct pressure *pressure, double now, double work, double budget, bool refused)
 {
     *pressure = advance(*pressure, now);
-    pressure->offered += MIN(work, MOST_WORK) / MEMORY;
+    pressure->offered += (refused ? MOST_WORK : MIN(work, MOST_WORK)) / MEMORY;
     pressure->requests++;
     pressure->haste += 1 / budget;
 }

@@ -2,8 +2,10 @@
  *
  * Long budgets let a server admit far more than it can keep up with, and refuse nothing until the
  * backlog has grown to meet them; by then it is too late to make that work cheaper. So overload is
- * read from what is offered, not from what is refused. */
+ * read from what is offered, not only from what is refused. */
 #pragma once
+
+#include <stdbool.h>
 
 /* Zero-initialise it. */
 struct pressure {
@@ -14,7 +16,7 @@ struct pressure {
 };
 
 /* A request with a budget came, and would take so many seconds at the size an idle server gives. */
-void pressure_note(struct pressure *pressure, double now, double work, double budget);
+void pressure_note(struct pressure *pressure, double now, double work, double budget, bool refused);
 
 /* From 0, where quality comes first, to 1, where every request should be as cheap as it can be.
  * `backlog` is the seconds of work that are promised. */

@@ -60,12 +60,12 @@ int next_slice_end(const struct pricing *pricing, const struct run *run, int mos
     return slice_end(run, MIN(rows, most_rows));
 }
 
-double price_prefill(struct task *task, const struct pricing *pricing, const struct run *run)
+void price_prefill(struct task *task, const struct pricing *pricing, const struct run *run)
 {
     task->slices = 0;
-    task->prefill = task->slice_cost = task->last_slice_share = 0;
+    task->prefill = task->slice_cost = task->lone_saving = task->last_slice_share = 0;
     if (run_decodes(run))
-        return 0;
+        return;
     /* The first slice may start off a boundary; those after the second are like the second. */
     int rows = slice_rows(pricing, run), first_end = slice_end(run, rows);
     int last_start = run->position;
@@ -84,7 +84,8 @@ double price_prefill(struct task *task, const struct pricing *pricing, const str
     task->slice_cost = (float)MAX(mean_cost, first_cost);
     task->last_slice_share =
         (float)layout_slice_rows(&run->layout, last_start, run->known) / (float)rows;
-    return task->slices * (mean_cost + pricing->shared_cost - cost_of_step(pricing->cost, &mean));
+    double saving = mean_cost + pricing->shared_cost - cost_of_step(pricing->cost, &mean);
+    task->lone_saving = (float)(task->slices * saving);
 }
 
 void price_decode(struct task *task, const struct pricing *pricing, const struct run *run)

@@ -17,9 +17,8 @@ struct run {
     bool resumes;
 };
 
-/* Sets the task's steps and costs, and nothing else. Returns how much less its prefill costs in
- * steps of its own. */
-double price_prefill(struct task *task, const struct pricing *pricing, const struct run *run);
+/* Each sets the task's steps and costs for its phase, and nothing else. */
+void price_prefill(struct task *task, const struct pricing *pricing, const struct run *run);
 void price_decode(struct task *task, const struct pricing *pricing, const struct run *run);
 
 /* Where the run's next slice ends, if it may take `most_rows` rows. */

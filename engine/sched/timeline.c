@@ -165,8 +165,11 @@ void timeline_place(struct timeline *timeline, struct task *task, int start, dou
         after_other_prefill(timeline, task, MAX(start, task->pages_needed ? pages_step : 0));
     double first_token = time_if_placed(timeline, task, task->slices, task->first_token_limit);
     double end = time_if_placed(timeline, task, task->slices + task->tokens, task->limit);
-    task->dropped =
-        !fits || first_token / patience > task->first_token_limit || end / patience > task->limit;
+    task->lacks_pages = !fits;
+    /* Nobody joins a task that has no slack, so it is judged by its time alone. */
+    task->dropped = !fits ||
+                    (first_token - task->lone_saving) / patience > task->first_token_limit ||
+                    (end - task->lone_saving) / patience > task->limit;
     if (task->dropped)
         return;
 

@@ -19,6 +19,7 @@ enum { TIMELINE_MAX_TASKS = 1024, TIMELINE_LANES = 8 };
 struct task {
     int slices;                /* steps of prefill; the last gives the first token */
     float prefill, slice_cost; /* what they add in all, and the most that the next one adds */
+    float lone_saving;         /* how much less they cost in steps of their own */
     float last_slice_share;    /* of the room that a step has for prefill */
     int tokens;                /* steps of decode after them */
     float token_cost;
@@ -28,7 +29,8 @@ struct task {
     bool sibling;                   /* of the same request as the task before */
     /* Set by placing. */
     int start;
-    bool dropped; /* it could not be on time, so it was left out */
+    bool dropped;     /* it could not be on time, so it was left out */
+    bool lacks_pages; /* that is why */
     int first_mark, end_mark;
 };
 

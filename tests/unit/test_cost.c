@@ -128,8 +128,8 @@ START_TEST(only_sustained_overload_with_a_backlog_is_pressure)
 {
     struct pressure burst = {0}, steady = {0};
     for (int i = 0; i < 100; i++) {
-        pressure_note(&burst, 10, 0.3, 5);
-        pressure_note(&steady, 0.2 * i, 0.3, 5);
+        pressure_note(&burst, 10, 0.3, 5, false);
+        pressure_note(&steady, 0.2 * i, 0.3, 5, false);
     }
     ck_assert_double_eq(pressure_level(&burst, 10, 5), 0);
     ck_assert_double_eq(pressure_level(&steady, 20, 5), 1);
