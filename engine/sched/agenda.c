@@ -145,6 +145,15 @@ struct attempt {
     bool spares_elder; /* its pages */
 };
 
+/* At its planned step, counted from `first_step`; or, if that is negative, by the policy. */
+static void place(struct scheduler *scheduler, int index, int first_step, double patience)
+{
+    struct task *task = &scheduler->agenda.tasks[index];
+    int start = first_step < 0 ? timeline_earliest(&scheduler->timeline, task)
+                               : scheduler->agenda.sequences[index]->planned_step - first_step;
+    timeline_place(&scheduler->timeline, task, start, patience);
+}
+
 /* Returns a measure of the promises at risk: 0 if there are none. */
 static double place_all(struct scheduler *scheduler, struct attempt attempt)
 {
@@ -159,17 +168,16 @@ static double place_all(struct scheduler *scheduler, struct attempt attempt)
     int first_step = INT_MAX;
     for (int i = 0; i < agenda->count; i++)
         first_step = MIN(first_step, agenda->sequences[i]->planned_step);
-    /* The pages that a task needs may be freed by one that ranks after it: it gets a second turn.
-     */
-    for (int turn = 0; turn < 2 * agenda->count; turn++) {
-        int i = turn % agenda->count;
-        struct task *task = &agenda->tasks[i];
-        if (turn != i && !task->lacks_pages)
-            continue;
-        task->sibling &= turn == i;
-        int start = attempt.follows ? agenda->sequences[i]->planned_step - first_step
-                                    : timeline_earliest(timeline, task);
-        timeline_place(timeline, task, start, patience);
+    for (int i = 0, waiting = 0; i < agenda->count; i++) {
+        place(scheduler, i, attempt.follows ? first_step : -1, patience);
+        /* The pages that a task lacks may be freed by one that ranks after it. */
+        for (; waiting < i; waiting++) {
+            if (!agenda->tasks[waiting].lacks_pages)
+                continue;
+            place(scheduler, waiting, attempt.follows ? first_step : -1, patience);
+            if (agenda->tasks[waiting].lacks_pages)
+                break;
+        }
     }
     double risk = 0;
     for (int i = 0; i < agenda->count; i++) {
