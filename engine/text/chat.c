@@ -24,7 +24,7 @@ static const char *const token_names[] = {"bos_token", "eos_token", "unk_token",
 
 struct chat {
     const struct tokenizer *tokenizer;
-    struct job parsed; /* owns the tree and the tokens' spellings */
+    struct template_job parsed; /* owns the tree and the tokens' spellings */
     const struct node *tree;
     struct value tokens[COUNT_OF(token_names)];
 };
@@ -75,7 +75,7 @@ static int read_template(struct chat *chat, const char *folder, const json_t *co
 }
 
 /* A string, or an object with a "content". */
-static struct value read_token(struct job *job, const json_t *token)
+static struct value read_token(struct template_job *job, const json_t *token)
 {
     struct text spelling = json_text(json_is_object(token) ? json_member(token, "content") : token);
     struct builder copy = {0};
@@ -94,7 +94,8 @@ int chat_open(struct chat **chat, const char *folder, const struct tokenizer *to
     if (!opened)
         return error_memory(err);
     opened->tokenizer = tokenizer;
-    opened->parsed = (struct job){.steps_left = BASE_STEPS, .bytes_left = BASE_MEMORY, .err = err};
+    opened->parsed =
+        (struct template_job){.steps_left = BASE_STEPS, .bytes_left = BASE_MEMORY, .err = err};
     TRY(read_template(opened, folder, config, err));
     for (size_t i = 0; i < COUNT_OF(token_names); i++) {
         const json_t *token = json_member(config, token_names[i]);
@@ -110,11 +111,11 @@ int chat_open(struct chat **chat, const char *folder, const struct tokenizer *to
 void chat_close(struct chat *chat)
 {
     if (chat)
-        job_release(&chat->parsed);
+        template_job_release(&chat->parsed);
     free(chat);
 }
 
-static struct value marked(struct job *job, struct text text)
+static struct value marked(struct template_job *job, struct text text)
 {
     char *marks = text.size ? job_allocate(job, text.size, 1) : NULL;
     if (!marks)
@@ -125,7 +126,7 @@ static struct value marked(struct job *job, struct text text)
 
 /* The usual roles are the template's own words: some spell a control token as '<|' + role + '|>'.
  */
-static struct value role_value(struct job *job, struct text role)
+static struct value role_value(struct template_job *job, struct text role)
 {
     static const char *const usual[] = {"system", "user", "assistant", "tool"};
     for (size_t i = 0; i < COUNT_OF(usual); i++)
@@ -134,12 +135,13 @@ static struct value role_value(struct job *job, struct text role)
     return marked(job, role);
 }
 
-static void define(struct job *job, struct value dict, const char *name, struct value value)
+static void define(struct template_job *job, struct value dict, const char *name,
+                   struct value value)
 {
     value_put(job, dict, STRING(string_of(name)), value);
 }
 
-static struct value make_variables(struct job *job, const struct chat *chat,
+static struct value make_variables(struct template_job *job, const struct chat *chat,
                                    const struct chat_message *messages, int count)
 {
     struct value list = value_container(job, VALUE_LIST);
@@ -159,7 +161,7 @@ static struct value make_variables(struct job *job, const struct chat *chat,
     return variables;
 }
 
-static int render(struct string *out, struct job *job, const struct chat *chat,
+static int render(struct string *out, struct template_job *job, const struct chat *chat,
                   const struct chat_message *messages, int count)
 {
     if (count < 1)
@@ -180,7 +182,7 @@ static int render(struct string *out, struct job *job, const struct chat *chat,
 int chat_render(struct text_buffer *out, const struct chat *chat,
                 const struct chat_message *messages, int count, struct error *err)
 {
-    CLEANUP(job_release) struct job job = {.err = err};
+    CLEANUP(template_job_release) struct template_job job = {.err = err};
     struct string prompt;
     TRY(render(&prompt, &job, chat, messages, count));
     text_append(out, prompt.text.data, prompt.text.size);
@@ -190,7 +192,7 @@ int chat_render(struct text_buffer *out, const struct chat *chat,
 int chat_encode(struct tokens *out, const struct chat *chat, const struct chat_message *messages,
                 int count, struct error *err)
 {
-    CLEANUP(job_release) struct job job = {.err = err};
+    CLEANUP(template_job_release) struct template_job job = {.err = err};
     struct string prompt;
     *out = (struct tokens){0};
     TRY(render(&prompt, &job, chat, messages, count));

@@ -10,8 +10,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text source = {(const char *)data, size};
     source.size = utf8_valid_size(source);
     struct error err;
-    CLEANUP(job_release)
-    struct job job = {.steps_left = 50 * size, .bytes_left = 100 * size, .err = &err};
+    CLEANUP(template_job_release)
+    struct template_job job = {.steps_left = 50 * size, .bytes_left = 100 * size, .err = &err};
     struct value variables = value_container(&job, VALUE_DICT);
     struct string message = {text_of(" é\n@"), "\1\1\1\1\1"};
     value_put(&job, variables, STRING(string_of("m")), STRING(message));

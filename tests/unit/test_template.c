@@ -5,13 +5,13 @@
 
 static struct error err;
 
-static struct job small_job(void)
+static struct template_job small_job(void)
 {
-    return (struct job){.steps_left = 100000, .bytes_left = 1 << 20, .err = &err};
+    return (struct template_job){.steps_left = 100000, .bytes_left = 1 << 20, .err = &err};
 }
 
 /* The variable `m` stands for a message: all of its bytes are marked. */
-static struct string render(struct job *job, struct text source)
+static struct string render(struct template_job *job, struct text source)
 {
     struct value variables = value_container(job, VALUE_DICT);
     struct string message = {text_of(" A\nB "), "\1\1\1\1\1"};
@@ -26,7 +26,7 @@ START_TEST(renders_as_recorded)
     const char *source;
     json_t *wanted;
     json_object_foreach (snippets, source, wanted) {
-        CLEANUP(job_release) struct job job = small_job();
+        CLEANUP(template_job_release) struct template_job job = small_job();
         struct text got = render(&job, text_of(source)).text;
         ck_assert_msg(!job.status, "%s: %s", source, err.message);
         ck_assert_msg(!text_compare(got, json_text(wanted)), "%s gave %.*s", source, (int)got.size,
@@ -48,7 +48,7 @@ static const char *const markings[][2] = {
 
 START_TEST(marks_follow_their_bytes)
 {
-    CLEANUP(job_release) struct job job = small_job();
+    CLEANUP(template_job_release) struct template_job job = small_job();
     struct string out = render(&job, text_of(markings[_i][0]));
     char marks[32] = "";
     for (size_t i = 0; i < MIN(out.text.size, sizeof marks - 1); i++)
@@ -85,7 +85,7 @@ static const struct failure refusals[] = {
 
 START_TEST(refuses_when_parsing)
 {
-    CLEANUP(job_release) struct job job = small_job();
+    CLEANUP(template_job_release) struct template_job job = small_job();
     template_parse(&job, text_of(refusals[_i].source));
     assert_failure(job.status, &err, refusals[_i].code, refusals[_i].words);
 }
@@ -116,7 +116,7 @@ static const struct failure faults[] = {
 
 START_TEST(fails_when_rendering)
 {
-    CLEANUP(job_release) struct job job = small_job();
+    CLEANUP(template_job_release) struct template_job job = small_job();
     render(&job, text_of(faults[_i].source));
     assert_failure(job.status, &err, faults[_i].code, faults[_i].words);
 }
@@ -130,7 +130,7 @@ START_TEST(bounds_nesting)
     text_printf(&source, "%s", shapes[_i][0]);
     for (int i = 0; i < 50000; i++)
         text_printf(&source, "%s", shapes[_i][1]);
-    CLEANUP(job_release) struct job job = small_job();
+    CLEANUP(template_job_release) struct template_job job = small_job();
     template_parse(&job, text_of(source.data));
     assert_failure(job.status, &err, -E2BIG, "nests deeper");
 }
@@ -149,7 +149,7 @@ START_TEST(survives_damage)
             int start = random_below(&random, size), end = start + random_below(&random, 6);
             CLEANUP(text_release) struct text_buffer damaged = {0};
             text_printf(&damaged, "%.*s%s", start, source, source + MIN(end, size));
-            CLEANUP(job_release) struct job job = small_job();
+            CLEANUP(template_job_release) struct template_job job = small_job();
             job.bytes_left = 1000 + (size_t)random_below(&random, 20000);
             struct text text = {damaged.data, utf8_valid_size(text_of(damaged.data))};
             struct text out = render(&job, text).text;

@@ -66,7 +66,7 @@ static struct value has_affix(const struct call *call)
     return BOOLEAN(false);
 }
 
-static struct value split_at_spaces(struct job *job, struct string rest, int64_t cuts)
+static struct value split_at_spaces(struct template_job *job, struct string rest, int64_t cuts)
 {
     struct value parts = value_container(job, VALUE_LIST);
     for (; (rest = string_strip(rest, NULL, SIDE_LEFT)).text.size && !job->status; cuts--) {
@@ -113,7 +113,7 @@ static struct value split(const struct call *call)
                : split_at(call, call->arguments[0], cuts);
 }
 
-static struct value join_parts(struct job *job, struct value list, struct string separator)
+static struct value join_parts(struct template_job *job, struct value list, struct string separator)
 {
     struct items parts = value_iterate(job, list);
     struct builder joined = {0};

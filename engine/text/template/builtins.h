@@ -10,7 +10,7 @@ enum builtin_kind { BUILTIN_FILTER, BUILTIN_TEST, BUILTIN_METHOD, BUILTIN_FUNCTI
 
 /* An argument that was not given is undefined. */
 struct call {
-    struct job *job;
+    struct template_job *job;
     const struct builtin *builtin;
     struct value subject; /* what is filtered, tested or called upon */
     struct value arguments[BUILTIN_MAX_ARGUMENTS];

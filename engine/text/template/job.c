@@ -14,7 +14,7 @@ struct block {
     char bytes[];
 };
 
-void job_fail(struct job *job, int code, const char *format, ...)
+void job_fail(struct template_job *job, int code, const char *format, ...)
 {
     if (job->status)
         return;
@@ -28,7 +28,7 @@ void job_fail(struct job *job, int code, const char *format, ...)
         error_set(job->err, code, "chat template, line %d: %.*s", job->line, whole, message);
 }
 
-void *job_allocate(struct job *job, size_t count, size_t size)
+void *job_allocate(struct template_job *job, size_t count, size_t size)
 {
     if (count > job->bytes_left / size)
         job_fail(job, -E2BIG, "it needs more memory than its limit");
@@ -50,7 +50,7 @@ void *job_allocate(struct job *job, size_t count, size_t size)
     return block->bytes + block->used - size;
 }
 
-void job_release(struct job *job)
+void template_job_release(struct template_job *job)
 {
     while (job->blocks) {
         struct block *block = job->blocks;
@@ -59,7 +59,7 @@ void job_release(struct job *job)
     }
 }
 
-bool job_spend(struct job *job, size_t steps)
+bool job_spend(struct template_job *job, size_t steps)
 {
     if (steps > job->steps_left)
         job_fail(job, -E2BIG, "it takes more steps than its limit");
@@ -68,7 +68,7 @@ bool job_spend(struct job *job, size_t steps)
     return !job->status;
 }
 
-bool job_enter(struct job *job)
+bool job_enter(struct template_job *job)
 {
     if (job->depth == JOB_MAX_DEPTH)
         job_fail(job, -E2BIG, "it nests deeper than the limit of %d", JOB_MAX_DEPTH);
@@ -78,7 +78,7 @@ bool job_enter(struct job *job)
     return true;
 }
 
-void job_leave(struct job *job)
+void job_leave(struct template_job *job)
 {
     job->depth--;
 }

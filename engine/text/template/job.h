@@ -11,7 +11,7 @@
 
 enum { JOB_MAX_DEPTH = 200 };
 
-struct job {
+struct template_job {
     size_t steps_left, bytes_left;
     struct error *err;
     int status;
@@ -21,15 +21,15 @@ struct job {
 };
 
 /* Keeps the first failure only. */
-void job_fail(struct job *job, int code, const char *format, ...)
+void job_fail(struct template_job *job, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Zeroed memory, or NULL once the job has failed. */
-void *job_allocate(struct job *job, size_t count, size_t size);
-void job_release(struct job *job);
-#define job_release_at_exit job_release
+void *job_allocate(struct template_job *job, size_t count, size_t size);
+void template_job_release(struct template_job *job);
+#define template_job_release_at_exit template_job_release
 
 /* Both return false once the job has failed. Call job_leave() after a job_enter() that succeeds. */
-bool job_spend(struct job *job, size_t steps);
-bool job_enter(struct job *job);
-void job_leave(struct job *job);
+bool job_spend(struct template_job *job, size_t steps);
+bool job_enter(struct template_job *job);
+void job_leave(struct template_job *job);

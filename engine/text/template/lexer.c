@@ -238,7 +238,7 @@ void lexer_advance(struct lexer *lexer)
 }
 
 /* Jinja reads CRLF and CR as LF, and drops one final newline. */
-void lexer_start(struct lexer *lexer, struct job *job, struct text source)
+void lexer_start(struct lexer *lexer, struct template_job *job, struct text source)
 {
     *lexer = (struct lexer){.job = job, .source = text_of("")};
     job->line = 1;

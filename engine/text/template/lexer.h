@@ -16,7 +16,7 @@ enum token_kind {
 };
 
 struct lexer {
-    struct job *job;
+    struct template_job *job;
     struct text source;
     size_t at, counted;  /* lines are counted up to `counted` */
     const char *closing; /* what ends the open tag; NULL outside one */
@@ -28,7 +28,7 @@ struct lexer {
 };
 
 /* Copies the source, which is valid UTF-8, into the job, and reads the first token. */
-void lexer_start(struct lexer *lexer, struct job *job, struct text source);
+void lexer_start(struct lexer *lexer, struct template_job *job, struct text source);
 void lexer_advance(struct lexer *lexer);
 
 /* Whether the current token is this name or symbol. lexer_accept() then steps over it. */

@@ -23,7 +23,7 @@ static bool is_ordering(enum operation operation)
 }
 
 /* Python rounds a quotient down, where C rounds it towards zero. */
-static struct value divide(struct job *job, enum operation operation, int64_t a, int64_t b)
+static struct value divide(struct template_job *job, enum operation operation, int64_t a, int64_t b)
 {
     if (!b || (a == INT64_MIN && b == -1))
         return value_fail(job, b ? "an integer overflows" : "division by zero");
@@ -31,7 +31,8 @@ static struct value divide(struct job *job, enum operation operation, int64_t a,
     return INTEGER(operation == OPERATION_DIVIDE ? a / b - rounded_up : a % b + rounded_up * b);
 }
 
-static struct value arithmetic(struct job *job, enum operation operation, int64_t a, int64_t b)
+static struct value arithmetic(struct template_job *job, enum operation operation, int64_t a,
+                               int64_t b)
 {
     if (is_ordering(operation))
         return order_holds(operation, (a > b) - (a < b));
@@ -44,7 +45,7 @@ static struct value arithmetic(struct job *job, enum operation operation, int64_
     return overflow ? value_fail(job, "an integer overflows") : INTEGER(result);
 }
 
-static struct value concatenate(struct job *job, struct value left, struct value right)
+static struct value concatenate(struct template_job *job, struct value left, struct value right)
 {
     struct builder joined = {0};
     builder_append(job, &joined, value_print(job, left));
@@ -52,7 +53,7 @@ static struct value concatenate(struct job *job, struct value left, struct value
     return STRING(builder_string(&joined));
 }
 
-static struct value join_lists(struct job *job, struct items left, struct items right)
+static struct value join_lists(struct template_job *job, struct items left, struct items right)
 {
     struct value joined = value_from_items(job, left); /* full, so appending copies it */
     for (size_t i = 0; i < right.count; i++)
@@ -60,7 +61,7 @@ static struct value join_lists(struct job *job, struct items left, struct items 
     return joined;
 }
 
-static struct value repeat(struct job *job, struct string string, int64_t times)
+static struct value repeat(struct template_job *job, struct string string, int64_t times)
 {
     struct builder repeated = {0};
     for (int64_t i = 0; i < times && job_spend(job, 1); i++)
@@ -68,7 +69,7 @@ static struct value repeat(struct job *job, struct string string, int64_t times)
     return STRING(builder_string(&repeated));
 }
 
-static struct value contains(struct job *job, struct value whole, struct value part)
+static struct value contains(struct template_job *job, struct value whole, struct value part)
 {
     if (whole.kind == VALUE_DICT)
         return BOOLEAN(value_find(job, whole, part));
@@ -85,7 +86,7 @@ static struct value contains(struct job *job, struct value whole, struct value p
     return BOOLEAN(false);
 }
 
-struct value value_operate(struct job *job, enum operation operation, struct value left,
+struct value value_operate(struct template_job *job, enum operation operation, struct value left,
                            struct value right)
 {
     if (operation == OPERATION_EQUAL || operation == OPERATION_UNEQUAL)
@@ -107,7 +108,7 @@ struct value value_operate(struct job *job, enum operation operation, struct val
                       value_kind_name(left), value_kind_name(right));
 }
 
-int64_t value_length(struct job *job, struct value value)
+int64_t value_length(struct template_job *job, struct value value)
 {
     if (value.kind != VALUE_STRING)
         return (int64_t)value_iterate(job, value).count;
@@ -129,7 +130,7 @@ static struct value substring(struct string string, int64_t start, int64_t stop)
     return STRING(string_slice(string, from, to));
 }
 
-struct value value_subscript(struct job *job, struct value container, struct value key)
+struct value value_subscript(struct template_job *job, struct value container, struct value key)
 {
     if (container.kind == VALUE_UNDEFINED) {
         struct text name = value_print(job, key).text;
@@ -158,8 +159,8 @@ static int64_t slice_bound(struct value bound, int64_t length, bool backward, in
     return CLAMP(index, -(int64_t)backward, length - backward);
 }
 
-static struct value pick(struct job *job, struct value container, int64_t start, int64_t stop,
-                         int64_t step)
+static struct value pick(struct template_job *job, struct value container, int64_t start,
+                         int64_t stop, int64_t step)
 {
     struct items items = value_iterate(job, container);
     struct value list = value_container(job, VALUE_LIST);
@@ -173,7 +174,8 @@ static struct value pick(struct job *job, struct value container, int64_t start,
     return container.kind == VALUE_LIST ? list : STRING(builder_string(&string));
 }
 
-struct value value_slice(struct job *job, struct value container, const struct value bounds[3])
+struct value value_slice(struct template_job *job, struct value container,
+                         const struct value bounds[3])
 {
     if (container.kind != VALUE_LIST && container.kind != VALUE_STRING)
         return value_fail(job, "cannot slice %s", value_kind_name(container));

@@ -20,14 +20,15 @@ enum operation {
 };
 
 const char *operation_symbol(enum operation operation);
-struct value value_operate(struct job *job, enum operation operation, struct value left,
+struct value value_operate(struct template_job *job, enum operation operation, struct value left,
                            struct value right);
 
 /* Both container[key] and container.key. What is not there is undefined. */
-struct value value_subscript(struct job *job, struct value container, struct value key);
+struct value value_subscript(struct template_job *job, struct value container, struct value key);
 
 /* container[start:stop:step], where a bound may be absent. */
-struct value value_slice(struct job *job, struct value container, const struct value bounds[3]);
+struct value value_slice(struct template_job *job, struct value container,
+                         const struct value bounds[3]);
 
 /* In characters, for a string. */
-int64_t value_length(struct job *job, struct value value);
+int64_t value_length(struct template_job *job, struct value value);

@@ -6,7 +6,7 @@
 struct node *node_new(struct parser *parser, enum node_kind kind, struct node *first,
                       struct node *second)
 {
-    struct job *job = parser->lexer.job;
+    struct template_job *job = parser->lexer.job;
     struct node *node = job_allocate(job, 1, sizeof *node);
     if (!node)
         return &parser->spare;

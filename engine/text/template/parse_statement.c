@@ -107,7 +107,7 @@ static struct node *parse_statement(struct parser *parser)
 /* Stops at the template's end, or at the name of a tag that ends a body. */
 static struct node *parse_body(struct parser *parser)
 {
-    struct job *job = parser->lexer.job;
+    struct template_job *job = parser->lexer.job;
     struct node *first = NULL;
     if (!job_enter(job))
         return NULL;
@@ -117,7 +117,7 @@ static struct node *parse_body(struct parser *parser)
     return first;
 }
 
-const struct node *template_parse(struct job *job, struct text source)
+const struct node *template_parse(struct template_job *job, struct text source)
 {
     struct parser *parser = job_allocate(job, 1, sizeof *parser);
     if (!parser)

@@ -10,7 +10,7 @@ enum flow { FLOW_NEXT, FLOW_BREAK, FLOW_CONTINUE };
 
 /* As in Jinja, what one round of a loop sets is gone in the next. */
 struct scope {
-    struct job *job;
+    struct template_job *job;
     struct builder *out;
     struct value variables;
     const struct scope *outer;
@@ -105,7 +105,7 @@ static struct value evaluate_node(const struct scope *scope, const struct node *
 /* Undefined for a NULL node, and once the job has failed. */
 static struct value evaluate(const struct scope *scope, const struct node *node)
 {
-    struct job *job = scope->job;
+    struct template_job *job = scope->job;
     if (!node || !job_enter(job))
         return UNDEFINED;
     job->line = node->line;
@@ -149,7 +149,8 @@ static void begin_round(const struct scope *scope, const struct node *variable, 
         job_fail(scope->job, -EINVAL, "the loop's variables do not match %zu values", parts.count);
 }
 
-static void describe_round(struct job *job, struct value loop, struct items items, size_t index)
+static void describe_round(struct template_job *job, struct value loop, struct items items,
+                           size_t index)
 {
     const struct {
         const char *name;
@@ -188,7 +189,7 @@ static struct items filter_items(const struct scope *scope, const struct node *n
 
 static enum flow run_for(const struct scope *outer, const struct node *node)
 {
-    struct job *job = outer->job;
+    struct template_job *job = outer->job;
     struct items items = value_iterate(job, evaluate(outer, node->operands[1]));
     struct scope scope = inner_scope(outer);
     if (node->operands[2])
@@ -239,7 +240,8 @@ static enum flow run_body(const struct scope *scope, const struct node *body)
     return flow;
 }
 
-struct string template_render(struct job *job, const struct node *tree, struct value variables)
+struct string template_render(struct template_job *job, const struct node *tree,
+                              struct value variables)
 {
     struct builder out = {0};
     run_body(&(struct scope){job, &out, variables, NULL}, tree);

@@ -7,7 +7,8 @@
 struct node;
 
 /* The tree lives in the job's memory, and means nothing if the job has failed. */
-const struct node *template_parse(struct job *job, struct text source);
+const struct node *template_parse(struct template_job *job, struct text source);
 
 /* `variables` is a dict, to which the template's own are added. */
-struct string template_render(struct job *job, const struct node *tree, struct value variables);
+struct string template_render(struct template_job *job, const struct node *tree,
+                              struct value variables);

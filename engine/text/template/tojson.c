@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 struct writer {
-    struct job *job;
+    struct template_job *job;
     struct builder out;
     int64_t indent;
 };
@@ -89,7 +89,7 @@ static void write_value(struct writer *writer, struct value value, int level)
     job_leave(writer->job);
 }
 
-struct string value_to_json(struct job *job, struct value value, int64_t indent)
+struct string value_to_json(struct template_job *job, struct value value, int64_t indent)
 {
     struct writer writer = {.job = job, .indent = indent};
     write_value(&writer, value, 0);

@@ -5,4 +5,4 @@
 #include "engine/text/template/value.h"
 
 /* A negative `indent` keeps it on one line. */
-struct string value_to_json(struct job *job, struct value value, int64_t indent);
+struct string value_to_json(struct template_job *job, struct value value, int64_t indent);

@@ -46,7 +46,7 @@ static void copy_string(char *data, char *marks, struct string string)
         memcpy(marks, string.marks, string.text.size);
 }
 
-void builder_append(struct job *job, struct builder *builder, struct string string)
+void builder_append(struct template_job *job, struct builder *builder, struct string string)
 {
     size_t size = builder->size + string.text.size;
     if (size == builder->size)
@@ -68,13 +68,13 @@ struct string builder_string(const struct builder *builder)
     return (struct string){{builder->data ? builder->data : "", builder->size}, builder->marks};
 }
 
-struct value value_container(struct job *job, enum value_kind kind)
+struct value value_container(struct template_job *job, enum value_kind kind)
 {
     struct items *items = job_allocate(job, 1, sizeof *items);
     return items ? (struct value){.kind = kind, .items = items} : UNDEFINED;
 }
 
-struct value value_from_items(struct job *job, struct items items)
+struct value value_from_items(struct template_job *job, struct items items)
 {
     struct value list = value_container(job, VALUE_LIST);
     if (list.kind == VALUE_LIST)
@@ -82,7 +82,7 @@ struct value value_from_items(struct job *job, struct items items)
     return list;
 }
 
-void value_append(struct job *job, struct value list, struct value item)
+void value_append(struct template_job *job, struct value list, struct value item)
 {
     if (list.kind == VALUE_UNDEFINED || !job_spend(job, 1))
         return;
@@ -99,7 +99,7 @@ void value_append(struct job *job, struct value list, struct value item)
     items->at[items->count++] = item;
 }
 
-struct value *value_find(struct job *job, struct value dict, struct value key)
+struct value *value_find(struct template_job *job, struct value dict, struct value key)
 {
     for (size_t i = 0; !job->status && dict.kind != VALUE_UNDEFINED && i < dict.items->count;
          i += 2)
@@ -108,7 +108,7 @@ struct value *value_find(struct job *job, struct value dict, struct value key)
     return NULL;
 }
 
-void value_put(struct job *job, struct value dict, struct value key, struct value item)
+void value_put(struct template_job *job, struct value dict, struct value key, struct value item)
 {
     struct value *known = value_find(job, dict, key);
     if (known) {
@@ -138,7 +138,7 @@ bool value_is_true(struct value value)
     return !value_is_absent(value);
 }
 
-static bool containers_equal(struct job *job, struct value left, struct value right)
+static bool containers_equal(struct template_job *job, struct value left, struct value right)
 {
     if (left.items->count != right.items->count || !job_enter(job))
         return false;
@@ -153,7 +153,7 @@ static bool containers_equal(struct job *job, struct value left, struct value ri
     return equal;
 }
 
-bool value_equal(struct job *job, struct value left, struct value right)
+bool value_equal(struct template_job *job, struct value left, struct value right)
 {
     if (!job_spend(job, 1))
         return false;
@@ -170,7 +170,7 @@ bool value_equal(struct job *job, struct value left, struct value right)
     return left.kind == VALUE_NAMESPACE ? left.items == right.items : value_is_absent(left);
 }
 
-struct string value_print(struct job *job, struct value value)
+struct string value_print(struct template_job *job, struct value value)
 {
     enum { DIGITS = 24 };
     if (value.kind == VALUE_STRING)
@@ -187,7 +187,7 @@ struct string value_print(struct job *job, struct value value)
     return string_of(digits ? digits : "");
 }
 
-struct items value_iterate(struct job *job, struct value value)
+struct items value_iterate(struct template_job *job, struct value value)
 {
     if (value.kind == VALUE_LIST)
         return *value.items;

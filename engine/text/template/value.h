@@ -78,24 +78,24 @@ enum sides { SIDE_LEFT = 1, SIDE_RIGHT = 2, SIDE_BOTH = 3 };
 struct string string_strip(struct string string, const struct text *characters, enum sides sides);
 bool python_is_space(int32_t code);
 
-void builder_append(struct job *job, struct builder *builder, struct string string);
+void builder_append(struct template_job *job, struct builder *builder, struct string string);
 struct string builder_string(const struct builder *builder);
 
 /* An empty list, dict or namespace. Adding to what a failed job returned does nothing. */
-struct value value_container(struct job *job, enum value_kind kind);
-void value_append(struct job *job, struct value list, struct value item);
-void value_put(struct job *job, struct value dict, struct value key, struct value item);
+struct value value_container(struct template_job *job, enum value_kind kind);
+void value_append(struct template_job *job, struct value list, struct value item);
+void value_put(struct template_job *job, struct value dict, struct value key, struct value item);
 
 /* The key's value in a dict or a namespace, or NULL. */
-struct value *value_find(struct job *job, struct value dict, struct value key);
+struct value *value_find(struct template_job *job, struct value dict, struct value key);
 
 const char *value_kind_name(struct value value);
 bool value_is_true(struct value value);
-bool value_equal(struct job *job, struct value left, struct value right);
+bool value_equal(struct template_job *job, struct value left, struct value right);
 
 /* Python's str(); containers are refused. */
-struct string value_print(struct job *job, struct value value);
+struct string value_print(struct template_job *job, struct value value);
 
 /* What a loop over the value visits. */
-struct items value_iterate(struct job *job, struct value value);
-struct value value_from_items(struct job *job, struct items items);
+struct items value_iterate(struct template_job *job, struct value value);
+struct value value_from_items(struct template_job *job, struct items items);
