@@ -6,7 +6,7 @@
 #include <math.h>
 
 enum { DECODE_REPEATS = 3, MOST_ROUNDS = 4, LONGEST_PAGE_LIST = 256 };
-enum { MOST_TOUCHED_BYTES = 24 << 20 }; /* more would be a short request's peak memory */
+enum { MOST_TOUCHED_BYTES = 11 << 20 }; /* more would be a short request's peak memory */
 
 /* Another round starts only if it should end by the first time. After the second, a slow machine
  * leaves what it has not yet timed to the guesses. */
@@ -90,6 +90,8 @@ static int run_trial(struct cost_sample *sample, struct bench *bench, const stru
         bench->batch.slices[stream] = slice;
         load_add_slice(&sample->load, &slice.layout, slice.start, slice.end, true);
     }
+    /* A page that comes round again is in the processor's cache, and costs only arithmetic. */
+    sample->load.work.entries = MIN(sample->load.work.entries, bench->page_count * PAGE_ENTRIES);
     double start = clock_now();
     status = status ?: model_run(model, &bench->batch, pick, bench, err);
     sample->seconds = clock_now() - start;

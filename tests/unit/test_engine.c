@@ -33,7 +33,6 @@ static struct engine_options options_for(const struct subject *subject, int thre
 {
     struct engine_options options = {
         .model = subject->model ? test_data(subject->model) : getenv("CATD_TEST_MODEL"),
-        .cache_folder = "tests/cache",
         .threads = threads,
         .memory = memory,
         .chunk_sizes = {subject->chunk_size},
