@@ -25,7 +25,7 @@ static uint64_t expected(struct sim_sequence *sim, const struct slice *slice, in
     return sim->page_hashes[page];
 }
 
-static void run_slice(struct world *world, const struct slice *slice)
+static void run_slice(struct replica *replica, const struct slice *slice)
 {
     struct sim_sequence *sim = slice->owner;
     const struct layout *layout = &slice->layout;
@@ -36,39 +36,39 @@ static void run_slice(struct world *world, const struct slice *slice)
         int32_t page = slice->ordered_pages[i];
         bool sealed = layout_sealing_tokens(layout, i) <= slice->start;
         if (sealed || i < written)
-            REQUIRE(world, world->contents[page] == expected(sim, slice, i, slice->start),
+            REQUIRE(replica, replica->contents[page] == expected(sim, slice, i, slice->start),
                     "ordered page %d holds another text", i);
         if (sealed)
             continue;
-        const struct page *entry = &world->scheduler->table.pages[page];
-        REQUIRE(world, entry->holders == 1 && !entry->serial, "a shared page is written");
-        world->contents[page] = expected(sim, slice, i, slice->end);
+        const struct page *entry = &replica->scheduler->table.pages[page];
+        REQUIRE(replica, entry->holders == 1 && !entry->serial, "a shared page is written");
+        replica->contents[page] = expected(sim, slice, i, slice->end);
     }
     written = resumes ? 0 : layout_kept_pages(layout, slice->start);
     for (int i = 0; i < layout_kept_pages(layout, slice->end); i++) {
-        uint64_t *content = &world->contents[slice->kept_pages[i]], own = mix(~sim->name, i);
-        REQUIRE(world, i >= written || *content == own, "kept page %d holds another text", i);
+        uint64_t *content = &replica->contents[slice->kept_pages[i]], own = mix(~sim->name, i);
+        REQUIRE(replica, i >= written || *content == own, "kept page %d holds another text", i);
         *content = own;
     }
 }
 
-double fake_run(struct world *world, const struct batch *batch)
+double fake_run(struct replica *replica, const struct batch *batch)
 {
-    const struct machine *machine = &world->scenario->machine;
-    struct load load = {.fresh_pages = world->scheduler->table.touched - world->touched_pages};
-    world->touched_pages = world->scheduler->table.touched;
+    const struct machine *machine = &replica->scenario->machine;
+    struct load load = {.fresh_pages = replica->scheduler->table.touched - replica->touched_pages};
+    replica->touched_pages = replica->scheduler->table.touched;
     for (const struct slice *slice = batch->slices; slice < batch->slices + batch->count; slice++) {
         const struct sim_sequence *sim = slice->owner;
-        run_slice(world, slice);
+        run_slice(replica, slice);
         load_add_slice(&load, &slice->layout, slice->start, slice->end, sim->sequence.resumes);
     }
     if (machine->exact)
-        return cost_of_step(&world->scheduler->cost, &load);
-    struct random *random = &world->machine_random;
+        return cost_of_step(&replica->scheduler->cost, &load);
+    struct random *random = &replica->random;
     double seconds = machine_seconds(machine, &load);
     if (machine->jitter > 0)
         seconds *= exp(machine->jitter * random_normal(random));
-    if (world->now >= machine->slow_from && world->now < machine->slow_until)
+    if (replica->now >= machine->slow_from && replica->now < machine->slow_until)
         seconds *= machine->slowdown;
     return seconds +
            (random_uniform(random) < machine->hiccups ? 0.02 * random_uniform(random) : 0);

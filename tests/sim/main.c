@@ -1,14 +1,18 @@
 /* simulate [FIRST_SEED [SEEDS]]   runs random worlds of 100 requests each
- * simulate goodput                runs the load test's traffic at rising rates */
+ * simulate goodput                runs the load test's traffic at rising rates
+ * simulate sizing                 does so for 1 to 100 replicas behind nginx */
 #include "tests/sim/sim.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { DEFAULT_SEEDS = 300, GOODPUT_SEEDS = 2 };
+enum { DEFAULT_SEEDS = 300, GOODPUT_SEEDS = 2, SIZING_REQUESTS = 5000, SIZING_REQUESTS_EACH = 200 };
 
 /* Requests a second: a third more than chunk size 1 can serve. */
 static const double OVERLOAD_RATE = 4.6;
+
+/* Requests a second for each replica. At the first, one alone must refuse some at chunk size 1. */
+static const double FLEET_RATE = 2.4, SIZING_RATES[] = {1.5, 2, 2.5, 3, 4};
 
 static double share(long part, long whole)
 {
@@ -34,6 +38,27 @@ static bool expect(bool holds, const char *what)
     return holds;
 }
 
+static struct tally run_fleet(int replicas, int requests, double rate, bool all_finest)
+{
+    struct tally tally = {0};
+    struct scenario scenario = scenario_fleet(replicas, requests, rate, all_finest);
+    world_run(&tally, &scenario);
+    return tally;
+}
+
+static bool check_fleet(void)
+{
+    struct tally one = run_fleet(1, 500, FLEET_RATE, true);
+    struct tally many = run_fleet(SIM_MAX_REPLICAS, 2500, FLEET_RATE, true);
+    print_tally("one replica", &one);
+    print_tally("many replicas", &many);
+    bool passed = expect(many.whole + many.cut + many.busy + many.impossible == many.offered,
+                         "the proxy loses a request, or serves one twice");
+    passed &= expect(share(many.busy, many.offered) < share(one.busy, one.offered) / 2,
+                     "trying other replicas does not halve the refusals");
+    return passed;
+}
+
 static int run_seeds(uint64_t first, long count)
 {
     struct tally calm = {0}, noisy = {0};
@@ -56,6 +81,7 @@ static int run_seeds(uint64_t first, long count)
     world_run(&overloaded, &scenario);
     passed &= expect(share(overloaded.whole, overloaded.offered) > 0.95,
                      "going coarser does not absorb an overload");
+    passed &= check_fleet();
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -76,6 +102,32 @@ static int run_goodput(void)
     return EXIT_SUCCESS;
 }
 
+static void print_sizing_row(int replicas, bool all_finest)
+{
+    int requests = MAX(SIZING_REQUESTS, SIZING_REQUESTS_EACH * replicas);
+    printf("%8d %5s", replicas, all_finest ? "1" : "any");
+    for (size_t i = 0; i < COUNT_OF(SIZING_RATES); i++) {
+        struct tally tally = run_fleet(replicas, requests, SIZING_RATES[i], all_finest);
+        printf("%8.1f (%3.0f)", 100 * share(tally.whole, tally.offered),
+               100 * share(tally.at_size[0], tally.promised));
+    }
+    putchar('\n');
+}
+
+static int run_sizing(void)
+{
+    static const int fleets[] = {1, 3, 10, SIM_MAX_REPLICAS};
+    printf("%% whole and on time (%% at size 1), by requests a second for each replica\n"
+           "replicas  size");
+    for (size_t i = 0; i < COUNT_OF(SIZING_RATES); i++)
+        printf("%14.1f", SIZING_RATES[i]);
+    putchar('\n');
+    for (int all_finest = 1; all_finest >= 0; all_finest--)
+        for (size_t i = 0; i < COUNT_OF(fleets); i++)
+            print_sizing_row(fleets[i], all_finest);
+    return EXIT_SUCCESS;
+}
+
 static bool read_number(long *number, const char *text)
 {
     char *end;
@@ -87,10 +139,13 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], "goodput") == 0)
         return run_goodput();
+    if (argc == 2 && strcmp(argv[1], "sizing") == 0)
+        return run_sizing();
     long first = 0, count = argc > 1 ? 1 : DEFAULT_SEEDS;
     if (argc > 3 || (argc > 1 && !read_number(&first, argv[1])) ||
         (argc > 2 && !read_number(&count, argv[2]))) {
-        fprintf(stderr, "usage: simulate [FIRST_SEED [SEEDS]] | simulate goodput\n");
+        fprintf(stderr,
+                "usage: simulate [FIRST_SEED [SEEDS]] | simulate goodput | simulate sizing\n");
         return EXIT_FAILURE;
     }
     return run_seeds(first, count);

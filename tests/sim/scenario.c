@@ -1,10 +1,5 @@
-/* Draws worlds, and the requests that arrive in them. */
+/* The worlds to simulate. */
 #include "tests/sim/sim.h"
-
-static bool chance(struct random *random, double share)
-{
-    return random_uniform(random) < share;
-}
 
 /* Uniform in the logarithm. */
 static double between(struct random *random, double low, double high)
@@ -42,8 +37,7 @@ static struct machine random_machine(struct random *random)
     return machine;
 }
 
-/* Roughly a request's time alone at the finest size. */
-static double time_alone(const struct scenario *scenario, double prompt, double reply)
+double time_alone(const struct scenario *scenario, double prompt, double reply)
 {
     const struct machine *machine = &scenario->machine;
     if (scenario->traffic.peer_budgets)
@@ -56,8 +50,8 @@ static double time_alone(const struct scenario *scenario, double prompt, double 
 struct scenario scenario_random(uint64_t seed)
 {
     struct random state = {seed}, *random = &state;
-    struct scenario scenario = {.seed = seed,
-                                .options = chance(random, 0.25) ? USUAL_CAT : USUAL_DENSE};
+    struct scenario scenario = {
+        .seed = seed, .replicas = 1, .options = chance(random, 0.25) ? USUAL_CAT : USUAL_DENSE};
     scenario.options.can_exit &= chance(random, 0.7);
     if (chance(random, 0.4))
         scenario.options.pages = (int)between(random, 10, scenario.options.pages);
@@ -86,7 +80,8 @@ struct scenario scenario_random(uint64_t seed)
 
 struct scenario scenario_load_test(uint64_t seed, double rate, bool all_finest)
 {
-    struct scenario scenario = {seed, USUAL_DENSE, USUAL_MACHINE, {.requests = 1000, .rate = rate}};
+    struct scenario scenario = {
+        seed, 1, USUAL_DENSE, USUAL_MACHINE, {.requests = 1000, .rate = rate}};
     scenario.options.can_exit = false;
     scenario.machine.jitter = 0.05;
     scenario.machine.hiccups = 0.002;
@@ -102,90 +97,16 @@ struct scenario scenario_load_test(uint64_t seed, double rate, bool all_finest)
     return scenario;
 }
 
+struct scenario scenario_fleet(int replicas, int requests, double rate, bool all_finest)
+{
+    struct scenario scenario = scenario_load_test(0, replicas * rate, all_finest);
+    scenario.replicas = replicas;
+    scenario.traffic.requests = requests;
+    scenario.traffic.peer_budgets = false;
+    return scenario;
+}
+
 bool scenario_is_calm(const struct scenario *scenario)
 {
     return scenario->machine.jitter <= 0;
-}
-
-double draw_gap(struct world *world)
-{
-    const struct traffic *traffic = &world->scenario->traffic;
-    if (chance(&world->traffic_random, traffic->bursts))
-        return 0;
-    return -log1p(-random_uniform(&world->traffic_random)) / traffic->rate / (1 - traffic->bursts);
-}
-
-/* Mostly short. A shared document is followed by a question of the prompt's own. */
-static int draw_prompt(int32_t *tokens, struct world *world)
-{
-    const struct traffic *traffic = &world->scenario->traffic;
-    struct random *random = &world->traffic_random;
-    double ratio = (double)traffic->longest_prompt / traffic->shortest_prompt;
-    int count = (int)(traffic->shortest_prompt * pow(ratio, pow(random_uniform(random), 2)));
-    int shared = chance(random, traffic->shared_documents) ? count - random_below(random, 40) : 0;
-    int document = random_below(random, SIM_DOCUMENTS), own = random_below(random, 1 << 30);
-    for (int i = 0; i < count; i++)
-        tokens[i] = i < shared ? document + i % 7 : own + i;
-    return count;
-}
-
-static void draw_sizes(struct demand *demand, struct world *world)
-{
-    const struct traffic *traffic = &world->scenario->traffic;
-    struct random *random = &world->traffic_random;
-    int sizes = world->scenario->options.chunk_size_count;
-    demand->coarsest = traffic->all_finest ? 0 : sizes - 1;
-    if (chance(random, traffic->pinned))
-        demand->finest = demand->coarsest = random_below(random, sizes);
-    else if (chance(random, traffic->capped))
-        demand->coarsest = random_below(random, sizes);
-}
-
-static void draw_budgets(struct sim_request *request, struct world *world, double tokens, int reply)
-{
-    const struct traffic *traffic = &world->scenario->traffic;
-    struct random *random = &world->traffic_random;
-    struct demand *demand = &request->demand;
-    double factor = traffic->least_budget +
-                    random_uniform(random) * (traffic->most_budget - traffic->least_budget);
-    double alone = time_alone(world->scenario, tokens, reply);
-    demand->deadline = demand->first_token_deadline = request->cancel_at = INFINITY;
-    if (chance(random, traffic->cancelled))
-        request->cancel_at = world->now + 2 * alone * random_uniform(random);
-    if (chance(random, traffic->no_budget))
-        return;
-    demand->deadline = world->now + factor * alone;
-    if (!chance(random, traffic->first_token_budget))
-        return;
-    demand->first_token_deadline = world->now + factor * time_alone(world->scenario, tokens, 2);
-    if (chance(random, 0.5))
-        demand->deadline = INFINITY;
-}
-
-void draw_request(struct sim_request *request, struct world *world)
-{
-    const struct traffic *traffic = &world->scenario->traffic;
-    struct random *random = &world->traffic_random;
-    struct demand *demand = &request->demand;
-    *demand = (struct demand){.prompts = request->prompts, .arrival = world->now};
-    demand->prompt_count =
-        1 + (chance(random, traffic->lists) ? random_below(random, SIM_MAX_PROMPTS) : 0);
-    demand->scores_prompt = chance(random, traffic->scored);
-    demand->may_end = chance(random, traffic->no_limit);
-    demand->has_limit = !demand->may_end;
-    int spread = traffic->longest_reply - traffic->shortest_reply + 1;
-    int reply = traffic->shortest_reply + random_below(random, spread), tokens = 0;
-    for (int i = 0; i < demand->prompt_count; i++) {
-        int count = draw_prompt(world->prompt_tokens[i], world);
-        int most = demand->has_limit ? count + reply : SIM_CONTEXT;
-        request->prompts[i] = (struct prompt){world->prompt_tokens[i], count, most};
-        request->sequences[i] = (struct sim_sequence){
-            .request = request,
-            .name = random_next(random),
-            .natural_length = demand->may_end ? 1 + random_below(random, spread) : SIM_CONTEXT,
-        };
-        tokens += count;
-    }
-    draw_sizes(demand, world);
-    draw_budgets(request, world, tokens, reply);
 }
