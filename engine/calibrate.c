@@ -1,6 +1,5 @@
 #include "engine/calibrate.h"
 
-#include "engine/sample/sampler.h"
 #include "engine/sched/trials.h"
 
 #include <math.h>
@@ -17,15 +16,12 @@ struct bench {
     const struct loaded *loaded;
     int first_page, page_count;
     int32_t *tokens;
-    struct sampler *samplers[POOL_MAX_THREADS];
     int32_t pages[TRIAL_MOST_STREAMS][LONGEST_PAGE_LIST];
     struct batch batch;
 };
 
 static void bench_free(struct bench *bench)
 {
-    for (int i = 0; i < pool_threads(bench->loaded->pool) && bench->samplers[i]; i++)
-        sampler_free(bench->samplers[i]);
     free(bench->tokens);
     free(bench);
 }
@@ -46,17 +42,14 @@ static struct bench *bench_new(const struct loaded *loaded, int first_page, int 
         return NULL;
     for (int i = 0; i < count; i++)
         bench->tokens[i] = i * 7 % MIN(model->vocabulary, 1000);
-    for (int i = 0; i < pool_threads(loaded->pool); i++)
-        if (!(bench->samplers[i] = sampler_new(model->vocabulary)))
-            return NULL;
     return TAKE(bench);
 }
 
 static void pick(void *context, const struct slice *slice, int position, float *logits, int worker)
 {
     struct bench *bench = context;
-    sampler_pick(bench->samplers[worker], &SAMPLING_GREEDY, logits, slice->tokens, position + 1,
-                 position + 1);
+    sampler_pick(bench->loaded->samplers[worker], &SAMPLING_GREEDY, logits, slice->tokens,
+                 position + 1, position + 1);
 }
 
 static struct slice make_slice(const struct bench *bench, const struct trial *trial)

@@ -51,17 +51,6 @@ static int describe(struct engine *engine, const char *name, struct error *err)
     return engine->model_name ? 0 : error_memory(err);
 }
 
-static int make_samplers(struct engine *engine, struct error *err)
-{
-    engine->samplers = calloc(engine->info.threads, sizeof(struct sampler *));
-    if (!engine->samplers)
-        return error_memory(err);
-    for (int i = 0; i < engine->info.threads; i++)
-        if (!(engine->samplers[i] = sampler_new(engine->info.vocabulary)))
-            return error_memory(err);
-    return 0;
-}
-
 /* Signals belong to the program's own threads. */
 static int start_thread(struct engine *engine, struct error *err)
 {
@@ -90,7 +79,6 @@ int engine_open(struct engine **out, const struct engine_options *options, struc
     TRY(loaded_open(&engine->loaded, options, err));
     TRY(make_scheduler(engine, options->memory, err));
     TRY(describe(engine, options->model, err));
-    TRY(make_samplers(engine, err));
     TRY(start_thread(engine, err));
     *out = TAKE(engine);
     return 0;
@@ -107,13 +95,10 @@ void engine_close(struct engine *engine)
         pthread_mutex_unlock(&engine->lock);
         pthread_join(engine->thread, NULL);
     }
-    for (int i = 0; engine->samplers && i < engine->info.threads && engine->samplers[i]; i++)
-        sampler_free(engine->samplers[i]);
     if (engine->scheduler)
         scheduler_free(engine->scheduler);
     if (engine->loaded)
         loaded_close(engine->loaded);
-    free(engine->samplers);
     free(engine->model_name);
     free(engine);
 }

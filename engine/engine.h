@@ -88,6 +88,7 @@ struct engine_request {
     const struct tokens *prompts;
     int prompt_count;
     int max_new_tokens; /* negative for no limit; cut to fit the context */
+    int longest_reply;  /* 0, or a bound for one with no limit, which is not planned for */
     bool ignore_end_tokens;
     const struct text *stops;
     int stop_count;
@@ -156,7 +157,7 @@ struct engine_event {
 };
 
 struct job_progress {
-    double started, first_token; /* times; 0 until they happen */
+    double started, first_token; /* times; 0 until they happen. The second waits for every prompt */
     int cached_tokens;
     size_t cache_bytes; /* the most that the job's sequences have held */
     int unfinished;     /* sequences whose last event has not been taken */

@@ -8,7 +8,8 @@ static bool stream_init(struct stream *stream, const struct engine_request *requ
 {
     const struct job *job = stream->job;
     stream->first = stream->published = stream->taken = job->score_prompt ? 1 : prompt->count;
-    stream->reply = reply_text_new(request->stops, request->stop_count);
+    stream->reply = stream == job->streams ? reply_text_new(request->stops, request->stop_count)
+                                           : reply_text_like(job->streams->reply);
     stream->text_ends = malloc((prompt->most - prompt->count) * sizeof *stream->text_ends);
     size_t scored = (job->score_reply ? prompt->most : prompt->count) - stream->first;
     if (scored) {
@@ -122,7 +123,7 @@ bool stream_advance(struct stream *stream, double now)
         stream->published = MAX(published, sequence->position + 1);
         return stream->published > published;
     }
-    if (job->first_token <= 0)
+    if (!sequence_generated(sequence) && ++job->streams_begun == job->stream_count)
         job->first_token = now;
     stream->published = sequence->count;
     enum engine_finish finish = job->generates ? extend_reply(stream) : FINISH_LENGTH;

@@ -112,6 +112,17 @@ static int open_model(struct loaded *loaded, const struct engine_options *option
     return checkpoint_hash(loaded->hash, loaded->checkpoint, loaded->cache_folder, err);
 }
 
+static int make_samplers(struct loaded *loaded, struct error *err)
+{
+    for (int i = 0; i < pool_threads(loaded->pool); i++) {
+        loaded->samplers[i] =
+            sampler_new(model_info(loaded->model)->vocabulary, model_kernels(loaded->model));
+        if (!loaded->samplers[i])
+            return error_memory(err);
+    }
+    return 0;
+}
+
 int loaded_open_bare(struct loaded **out, const struct engine_options *options, struct error *err)
 {
     CLEANUP(loaded_close) struct loaded *loaded = calloc(1, sizeof *loaded);
@@ -125,6 +136,7 @@ int loaded_open_bare(struct loaded **out, const struct engine_options *options, 
     TRY(choose_chunk_sizes(loaded, options, err));
     TRY(open_text(loaded, options->reporter, err));
     TRY(open_model(loaded, options, err));
+    TRY(make_samplers(loaded, err));
     *out = TAKE(loaded);
     return 0;
 }
@@ -151,6 +163,8 @@ void loaded_close(struct loaded *loaded)
 {
     if (!loaded)
         return;
+    for (int i = 0; i < POOL_MAX_THREADS; i++)
+        sampler_free(loaded->samplers[i]);
     model_close(loaded->model);
     chat_close(loaded->chat);
     tokenizer_close(loaded->tokenizer);

@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "engine/model/model.h"
+#include "engine/sample/sampler.h"
 #include "engine/text/chat.h"
 
 struct loaded {
@@ -14,6 +15,7 @@ struct loaded {
     struct chat *chat; /* NULL if chat_error says why there is none */
     struct error chat_error;
     struct model *model; /* with its adapter, if it needs one; no pages are reserved */
+    struct sampler *samplers[POOL_MAX_THREADS];         /* one for each worker */
     int chunk_sizes[MAX_CHUNK_SIZES], chunk_size_count; /* those on offer, ascending */
     int end_tokens[MAX_END_TOKENS], end_token_count;
 };

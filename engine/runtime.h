@@ -6,7 +6,6 @@
 #pragma once
 
 #include "engine/loaded.h"
-#include "engine/sample/sampler.h"
 #include "engine/sched/planner.h"
 #include "engine/text/reply_text.h"
 
@@ -16,7 +15,6 @@ struct engine {
     struct loaded *loaded;
     struct engine_info info;
     char *model_name;
-    struct sampler **samplers; /* one for each worker */
     void (*wake)(void *context);
     void *wake_context;
 
@@ -54,6 +52,7 @@ struct job {
     bool generates, ignore_end_tokens, score_prompt, score_reply;
     int top_count;
     double started, first_token;
+    int streams_begun; /* that have their first token */
     int slices_running;
     bool released;
     struct error failure;

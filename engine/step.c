@@ -15,7 +15,7 @@ static void read_logits(void *context, const struct slice *slice, int position, 
                         int worker)
 {
     const struct engine *engine = context;
-    struct sampler *sampler = engine->samplers[worker];
+    struct sampler *sampler = engine->loaded->samplers[worker];
     struct stream *stream = slice->owner;
     const struct job *job = stream->job;
     int next = position + 1, prompt_tokens = slice->layout.prompt_tokens;

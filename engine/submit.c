@@ -13,8 +13,10 @@ static const double PROBE_SECONDS = 0.15, PROBE_INTERVAL = 1;
 enum { MOST_PROBES = 64 };
 
 static int read_prompt(struct prompt *prompt, const struct engine_info *info,
-                       const struct tokens *tokens, int max_new_tokens, struct error *err)
+                       const struct tokens *tokens, const struct engine_request *request,
+                       struct error *err)
 {
+    int max_new_tokens = request->max_new_tokens;
     if (tokens->count < 1)
         return error_set(err, -EINVAL, "the prompt is empty");
     if (tokens->count > info->context)
@@ -30,7 +32,8 @@ static int read_prompt(struct prompt *prompt, const struct engine_info *info,
             return error_set(err, -EINVAL, "token id %d is outside the vocabulary of %d",
                              tokens->ids[i], info->vocabulary);
     int room = info->context - tokens->count;
-    int new_tokens = max_new_tokens < 0 ? room : MIN(max_new_tokens, room);
+    int new_tokens =
+        MIN(max_new_tokens < 0 ? request->longest_reply ?: room : max_new_tokens, room);
     /* To the scheduler, reading a prompt is making one token. */
     *prompt = (struct prompt){tokens->ids, tokens->count, tokens->count + MAX(new_tokens, 1)};
     return 0;
@@ -78,8 +81,7 @@ static int read_request(struct demand *demand, struct prompt *prompts,
         return error_set(err, -EINVAL, "top_logprobs must be 0 to %d, not %d", MAX_TOP_LOGPROBS,
                          request->top_logprobs);
     for (int i = 0; i < request->prompt_count; i++) {
-        int status =
-            read_prompt(&prompts[i], info, &request->prompts[i], request->max_new_tokens, err);
+        int status = read_prompt(&prompts[i], info, &request->prompts[i], request, err);
         if (status < 0)
             return request->prompt_count > 1 ? error_wrap(err, status, "prompt %d", i) : status;
     }

@@ -85,7 +85,10 @@ static bool shares_the_pool(const struct call *call)
 static void on_slow_preparation(void *context)
 {
     struct call *call = context;
+    const struct wire_budget *budget = &call->budget;
+    bool first_token = budget->first_token_ms > 0 && budget->first_token_ms < budget->latency_ms;
     struct engine_plan plan = {.verdict = shares_the_pool(call) ? ENGINE_BUSY : ENGINE_IMPOSSIBLE,
+                               .first_token_limits = first_token,
                                .min_budget = 2 * (clock_now() - call->arrival),
                                .retry_after = 1};
     generation_refuse(call, &plan);
@@ -124,6 +127,7 @@ static int apply_policy(struct wire_budget *budget, const struct server_policy *
 static void run_stage(uv_work_t *task)
 {
     struct call *call = task->data;
+    call->taken = clock_now();
     (call->parsed ? prepare_tokens : prepare_parse)(&call->work);
 }
 
@@ -160,6 +164,7 @@ static void on_stage_done(uv_work_t *task, int status)
     (void)status; /* only a call that has ended cancels its task */
     struct call *call = task->data;
     call->working = false;
+    call->waited += call->queued > 0 ? call->taken - call->queued : 0;
     if (call->exchange)
         finish_stage(call);
     else
@@ -176,6 +181,7 @@ static void start_stage(struct call *call)
         return;
     }
     call->working = true;
+    call->queued = shares_the_pool(call) ? clock_now() : 0;
     watch_preparation(call);
     uv_queue_work(&server->loop, &call->task, run_stage, on_stage_done);
 }

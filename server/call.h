@@ -20,6 +20,8 @@ struct call {
     uv_work_t task;
     bool working, parsed;
     size_t body_size;
+    double queued, taken; /* when the last stage went to the pool, and when a thread took it */
+    double waited;        /* seconds, in all, for a thread while other calls had them */
 
     struct job *job;
     struct engine_forecast forecast;

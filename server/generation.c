@@ -161,7 +161,8 @@ static double next_cut_time(const struct call *call)
         double bytes = (double)wire_reply_held(call->work.reply);
         cut -= floor(1e3 * bytes / SENDING_BYTES_A_SECOND) / 1e3;
     }
-    double first = call->generated == 0 ? first_token_cut_time(call) : 0;
+    bool awaited = call->budget.first_token_ms > 0 && job_progress(call->job).first_token == 0;
+    double first = awaited ? first_token_cut_time(call) : 0;
     return first != 0 && (cut == 0 || first < cut) ? first : cut;
 }
 
@@ -230,8 +231,11 @@ static void on_deadline(void *context)
 
 void generation_refuse(struct call *call, const struct engine_plan *plan)
 {
-    bool busy = plan->verdict == ENGINE_BUSY;
     bool first_token = plan->first_token_limits || call->budget.latency_ms == 0;
+    double budget_ms = first_token ? call->budget.first_token_ms : call->budget.latency_ms;
+    /* An idle server would not have kept the request waiting for a thread. */
+    double min_budget_ms = budget_ms_for(plan->min_budget - call->waited);
+    bool busy = plan->verdict == ENGINE_BUSY || min_budget_ms <= budget_ms;
     struct error err;
     struct wire_error error = {.message = err.message, .over_budget = true};
     if (busy) {
@@ -240,11 +244,10 @@ void generation_refuse(struct call *call, const struct engine_plan *plan)
         error_format(&err, "the server is too busy to serve this request in time");
     } else {
         error.status = MHD_HTTP_UNPROCESSABLE_CONTENT;
-        error.min_budget_ms = budget_ms_for(plan->min_budget);
+        error.min_budget_ms = min_budget_ms;
         error_format(&err, "`%s` is %g, and this request needs %.1f ms for its first token",
-                     first_token ? "first_token_budget_ms" : "latency_budget_ms",
-                     first_token ? call->budget.first_token_ms : call->budget.latency_ms,
-                     error.min_budget_ms);
+                     first_token ? "first_token_budget_ms" : "latency_budget_ms", budget_ms,
+                     min_budget_ms);
     }
     enum outcome outcome = busy ? OUTCOME_BUSY : OUTCOME_IMPOSSIBLE;
     call->server->metrics.outcomes[outcome]++;
@@ -287,7 +290,6 @@ void generation_start(struct call *call)
     prepare_release_inputs(&call->work);
     call->alarm.ring = on_deadline;
     update_alarm(call);
-    collect(call); /* a request for no tokens may be over already */
 }
 
 static struct wire_forecast wire_forecast_of(const struct engine_forecast *forecast,

@@ -12,6 +12,7 @@ _Static_assert((int)WIRE_MAX_TOP_LOGPROBS <= MAX_TOP_LOGPROBS,
 enum {
     ALWAYS_COUNTED_BYTES = 512 << 10, /* a prompt up to here is refused with its exact length */
     MAX_LOGPROBS = 1 << 20,           /* in one reply; each takes some 50 bytes */
+    USEFUL_REPLY_TOKENS = 4096,       /* a limit that leaves fewer refuses, and does not cut */
 };
 
 static struct text contents_of(const struct text_buffer *buffer)
@@ -132,9 +133,14 @@ static int check_reply_size(struct preparation *work)
         return error_set(&work->err, -EINVAL, "`%s` is %d, and the context holds %d tokens",
                          request->limit_name, limit, context);
     double tokens = request->style.score_prompt ? work->heading.prompt_tokens : 0;
-    if (request->style.score_reply && !request->style.stream)
-        tokens += (double)work->heading.sequences * (limit < 0 ? context : limit);
-    double logprobs = tokens * (1 + request->style.top_logprobs);
+    int each = 1 + request->style.top_logprobs, sequences = work->heading.sequences;
+    if (request->style.score_reply && !request->style.stream) {
+        /* With no limit, a reply ends where it would pass this one. */
+        double fitting = ((double)MAX_LOGPROBS / each - tokens) / sequences;
+        work->longest_reply = (int)MIN(MAX(fitting, USEFUL_REPLY_TOKENS), context);
+        tokens += (double)sequences * (limit < 0 ? work->longest_reply : limit);
+    }
+    double logprobs = tokens * each;
     if (logprobs > MAX_LOGPROBS)
         return error_set(&work->err, -EINVAL,
                          "the reply could hold %.0f log-probabilities, and the limit is %d; ask "
@@ -229,6 +235,7 @@ struct engine_request prepare_engine_request(const struct preparation *work,
         .prompts = work->prompts,
         .prompt_count = work->heading.sequences,
         .max_new_tokens = request->max_new_tokens,
+        .longest_reply = work->longest_reply,
         .ignore_end_tokens = request->ignore_eos,
         .stops = stops,
         .stop_count = request->stop_count,

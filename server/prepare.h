@@ -17,6 +17,7 @@ struct preparation {
 
     struct wire_request request;
     struct tokens *prompts;
+    int longest_reply;
     struct wire_reply *reply;  /* of a generation */
     struct text_buffer answer; /* of /tokenize and /detokenize, which end here */
 

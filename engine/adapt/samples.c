@@ -88,7 +88,8 @@ static int open_text(struct writing *writing, struct sample *sample, int index, 
     int opening =
         put_text(sample->tokens, loaded->tokenizer, openings[index], ENCODE_ADD_SPECIAL, err);
     TRY(opening);
-    writing->samplers[index] = sampler_new(model_info(loaded->model)->vocabulary);
+    writing->samplers[index] =
+        sampler_new(model_info(loaded->model)->vocabulary, model_kernels(loaded->model));
     if (!writing->samplers[index])
         return error_memory(err);
     for (int page = 0; page < TEXT_PAGES; page++)

@@ -8,7 +8,6 @@
 #include "engine/eval/subject.h"
 #include "engine/eval/text_file.h"
 #include "engine/model/solo.h"
-#include "engine/sample/sampler.h"
 
 #include <float.h>
 
@@ -18,7 +17,6 @@ struct evaluation {
     const struct eval_settings *settings;
     const struct reporter *reporter;
     struct loaded *loaded;
-    struct sampler *samplers[POOL_MAX_THREADS];
     struct text_buffer prose;
     struct questions questions;
     double done, total; /* prompt tokens, for the progress bar */
@@ -32,8 +30,6 @@ struct evaluation {
 
 static void evaluation_free(struct evaluation *evaluation)
 {
-    for (int i = 0; i < POOL_MAX_THREADS; i++)
-        sampler_free(evaluation->samplers[i]);
     loaded_close(evaluation->loaded);
     text_release(&evaluation->prose);
     questions_release(&evaluation->questions);
@@ -47,7 +43,7 @@ static void read_logits(void *context, const struct slice *slice, int position, 
                         int worker)
 {
     struct evaluation *evaluation = context;
-    struct sampler *sampler = evaluation->samplers[worker];
+    struct sampler *sampler = evaluation->loaded->samplers[worker];
     int index = position + 1 - slice->layout.prompt_tokens;
     evaluation->choices[index] = sampler_pick(sampler, &SAMPLING_GREEDY, logits, NULL, 0, 0);
     evaluation->logprobs[index] =
@@ -224,10 +220,6 @@ static int prepare(struct evaluation *evaluation, const struct eval_subject *sub
     evaluation->passage.ids = calloc(capacity, sizeof(int32_t));
     if (!evaluation->ids || !evaluation->passage.ids)
         return error_memory(err);
-    int vocabulary = model_info(evaluation->loaded->model)->vocabulary;
-    for (int i = 0; i < subject->threads; i++)
-        if (!(evaluation->samplers[i] = sampler_new(vocabulary)))
-            return error_memory(err);
     double passages = (double)evaluation->settings->contexts * subject->chunk_size_count;
     for (int i = 0; i < subject->length_count; i++)
         for (int test = 0; test <= QUESTIONS; test++)

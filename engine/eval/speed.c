@@ -160,11 +160,8 @@ static int time_samplers(struct speed_results *results, const struct loaded *loa
                          const int32_t *ids, struct error *err)
 {
     struct layout layout = loaded_layout(loaded, loaded->chunk_sizes[0], 1, false);
-    CLEANUP(sampler_free) struct sampler *sampler = sampler_new(results->vocabulary);
     CLEANUP(solo_close) struct solo *solo = NULL;
-    if (!sampler)
-        return error_memory(err);
-    struct sampler_timing timing = {sampler, results->samplers};
+    struct sampler_timing timing = {loaded->samplers[0], results->samplers};
     TRY(solo_open(&solo, loaded->model, &layout, DECODE_TOKENS, err));
     for (int end = 1; end <= DECODE_TOKENS; end++)
         TRY(solo_run(solo, ids, end, SLICE_MAX_ROWS, time_picks, &timing, err));

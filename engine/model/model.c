@@ -176,6 +176,11 @@ const struct model_info *model_info(const struct model *model)
     return &model->info;
 }
 
+const struct kernels *model_kernels(const struct model *model)
+{
+    return model->compute.kernels;
+}
+
 int model_reserve_pages(struct model *model, int count, struct error *err)
 {
     arena_release(&model->page_arena);

@@ -41,6 +41,7 @@ DEFINE_CLEANUP(struct model *, model_close)
 int model_balance(struct model *model, const int32_t *tokens, int count, struct error *err);
 
 const struct model_info *model_info(const struct model *model);
+const struct kernels *model_kernels(const struct model *model);
 
 /* Replaces the cache by pages 0 to count - 1. A page costs memory only once it is written; one
  * that never was reads as zeros, so a timing may start a sequence at any position. */

@@ -35,12 +35,12 @@ struct cutoff {
     int32_t id;
 };
 
-struct sampler *sampler_new(int vocabulary)
+struct sampler *sampler_new(int vocabulary, const struct kernels *kernels)
 {
     CLEANUP(sampler_free) struct sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler)
         return NULL;
-    sampler->kernels = kernels_best();
+    sampler->kernels = kernels;
     sampler->vocabulary = vocabulary;
     sampler->blocks = DIV_UP(vocabulary, BLOCK);
     sampler->maxima = calloc(sampler->blocks, sizeof *sampler->maxima);

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "engine/base/macros.h"
+#include "engine/kernels/kernels.h"
 #include "engine/sample/sampling.h"
 
 struct sampler;
 
 /* NULL without memory. */
-struct sampler *sampler_new(int vocabulary);
+struct sampler *sampler_new(int vocabulary, const struct kernels *kernels);
 void sampler_free(struct sampler *sampler);
 DEFINE_CLEANUP(struct sampler *, sampler_free)
 

@@ -35,14 +35,9 @@ int tokens_within_pages(const struct layout *layout, int most, int pages)
     return fits;
 }
 
-static double earlier_deadline(const struct demand *demand)
-{
-    return MIN(demand->deadline, demand->first_token_deadline);
-}
-
 double demand_cushion(const struct demand *demand)
 {
-    return MIN(CUSHION_SHARE * (earlier_deadline(demand) - demand->arrival), LONGEST_CUSHION);
+    return MIN(CUSHION_SHARE * (demand_deadline(demand) - demand->arrival), LONGEST_CUSHION);
 }
 
 static struct run prompt_run(const struct offer *offer, int index)
@@ -120,7 +115,8 @@ void offer_set_tokens(struct offer *offer, int new_tokens)
         struct task *task = &offer->tasks[i];
         struct run run = prompt_run(offer, i);
         price_decode(task, &offer->scheduler->agenda.pricing, &run);
-        task->pages_needed = prefix_claim(&run.layout, offer->prefixes[i].pages, run.end);
+        int promised_end = isinf(offer->demand->deadline) ? run.known : run.end;
+        task->pages_needed = prefix_claim(&run.layout, offer->prefixes[i].pages, promised_end);
         task->pages_freed = task->pages_needed + offer->prefixes[i].newly_borrowed;
         int pages = layout_peak_pages(&run.layout, run.end);
         offer->pages += pages;
@@ -202,16 +198,38 @@ static bool place_offer(struct offer *offer, double patience)
     return placed;
 }
 
-static bool place_admitted(struct scheduler *scheduler, int from, int to, bool goes_on)
+/* Of the pages that a sequence would free, those that the offer would go on borrowing. */
+static int pages_shared(const struct offer *offer, const struct sequence *sequence)
 {
-    struct agenda *agenda = &scheduler->agenda;
-    struct timeline *timeline = &scheduler->timeline;
+    int shared = 0;
+    for (int i = 0; sequence->borrowed && i < offer->demand->prompt_count; i++)
+        shared += sequence_pages_shared(sequence, &offer->prefixes[i]);
+    return MIN(shared, sequence->borrowed);
+}
+
+static int free_pages(const struct offer *offer)
+{
+    const struct scheduler *scheduler = offer->scheduler;
+    int pages = scheduler->agenda.free_pages - scheduler->agenda.elder_pages;
+    for (int i = 0; i < scheduler->count; i++)
+        if (!sequence_is_promised(scheduler->sequences[i]))
+            pages -= pages_shared(offer, scheduler->sequences[i]);
+    return pages - offer->newly_borrowed;
+}
+
+static bool place_admitted(const struct offer *offer, int from, int to, bool goes_on)
+{
+    struct agenda *agenda = &offer->scheduler->agenda;
+    struct timeline *timeline = &offer->scheduler->timeline;
     bool fine = true;
     for (int i = from; i < to && (fine || goes_on); i++) {
         struct task *task = &agenda->tasks[i];
         if (task->dropped)
             continue;
+        int shared = pages_shared(offer, agenda->sequences[i]);
+        task->pages_freed -= shared;
         timeline_place(timeline, task, timeline_earliest(timeline, task), INFINITY);
+        task->pages_freed += shared;
         fine &= !task->dropped &&
                 timeline_slack(timeline, task) >= MIN(agenda->slack[i], 0) - AGENDA_EPSILON;
         task->dropped = false;
@@ -225,13 +243,13 @@ static bool place_in_order(struct offer *offer, bool goes_on)
     const struct agenda *agenda = &scheduler->agenda;
     int before = 0;
     while (before < agenda->count &&
-           scheduler_rank(agenda->sequences[before]) <= earlier_deadline(offer->demand))
+           scheduler_rank(agenda->sequences[before]) <= demand_deadline(offer->demand))
         before++;
-    bool fine = place_admitted(scheduler, 0, before, goes_on);
+    bool fine = place_admitted(offer, 0, before, goes_on);
     if (fine || goes_on)
         fine &= place_offer(offer, goes_on ? INFINITY : 1);
     if (fine || goes_on)
-        fine &= place_admitted(scheduler, before, agenda->count, goes_on);
+        fine &= place_admitted(offer, before, agenda->count, goes_on);
     for (int i = 0; fine && i < offer->demand->prompt_count; i++)
         fine = timeline_slack(&scheduler->timeline, &offer->tasks[i]) >= 0;
     return fine;
@@ -241,7 +259,7 @@ static bool place_in_order(struct offer *offer, bool goes_on)
 static void place_last(struct offer *offer)
 {
     struct scheduler *scheduler = offer->scheduler;
-    place_admitted(scheduler, 0, scheduler->agenda.count, true);
+    place_admitted(offer, 0, scheduler->agenda.count, true);
     for (int i = 0; i < scheduler->count; i++) {
         if (sequence_is_promised(scheduler->sequences[i]))
             continue;
@@ -284,12 +302,10 @@ struct forecast offer_forecast(const struct offer *offer)
 bool offer_try(struct offer *offer, bool goes_on)
 {
     struct scheduler *scheduler = offer->scheduler;
-    const struct agenda *agenda = &scheduler->agenda;
     if (!has_place(offer))
         return false;
-    timeline_reset(&scheduler->timeline, agenda->pricing.shared_cost,
-                   agenda->free_pages - agenda->elder_pages - offer->newly_borrowed);
-    if (isinf(earlier_deadline(offer->demand))) {
+    timeline_reset(&scheduler->timeline, scheduler->agenda.pricing.shared_cost, free_pages(offer));
+    if (isinf(demand_deadline(offer->demand))) {
         place_last(offer);
         return true;
     }

@@ -36,7 +36,7 @@ struct planning {
 
 static bool has_budget(const struct demand *demand)
 {
-    return isfinite(demand->deadline) || isfinite(demand->first_token_deadline);
+    return isfinite(demand_deadline(demand));
 }
 
 static void count_tokens(struct planning *planning)
@@ -104,7 +104,7 @@ static int make_offers(struct planning *planning, bool all_sizes, struct error *
 static bool check_first_token(struct planning *planning, struct decision *decision)
 {
     const struct demand *demand = planning->demand;
-    double seconds = MIN(demand->deadline, demand->first_token_deadline) - planning->start;
+    double seconds = demand_deadline(demand) - planning->start;
     double soonest = INFINITY;
     for (int size = demand->finest; size <= demand->coarsest; size++) {
         if (!planning->usable[size])
@@ -321,8 +321,7 @@ bool planner_apply(struct scheduler *scheduler, const struct demand *demand,
 {
     if (has_budget(demand) && decision->verdict != VERDICT_IMPOSSIBLE)
         pressure_note(&scheduler->pressure, decision->now, decision->work,
-                      MIN(demand->deadline, demand->first_token_deadline) - demand->arrival,
-                      decision->verdict == VERDICT_BUSY);
+                      demand_deadline(demand) - demand->arrival, decision->verdict == VERDICT_BUSY);
     if (decision->verdict != VERDICT_ADMITTED)
         return true;
     for (int i = 0; i < demand->prompt_count; i++) {

@@ -26,6 +26,12 @@ struct demand {
     int finest, coarsest;                           /* the indexes of the chunk sizes allowed */
 };
 
+/* The earlier of its two. */
+static inline double demand_deadline(const struct demand *demand)
+{
+    return MIN(demand->deadline, demand->first_token_deadline);
+}
+
 enum verdict { VERDICT_ADMITTED, VERDICT_IMPOSSIBLE, VERDICT_BUSY };
 
 /* Durations count from the request's arrival, and have no margin. */

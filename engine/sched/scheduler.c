@@ -12,7 +12,8 @@ static const double MOST_CREDIT = 0.05, EASY_SHARE = 0.5;
 /* Of a cushion, what must be left after work that is not promised. */
 static const double CUSHION_KEPT = 0.5;
 
-enum { LEAST_PREFILL_ROWS = 8 };
+/* The second is the least that any sequence can move on with: a CAT's largest chunk. */
+enum { LEAST_PREFILL_ROWS = 8, ROWS_KEPT_FOR_OTHERS = MAX_CHUNK_SIZE + 2 };
 
 struct scheduler *scheduler_new(const struct scheduler_options *options,
                                 const struct cost_model *cost)
@@ -47,7 +48,8 @@ static bool is_kept_on_time(const struct sequence *sequence)
 
 static bool can_preempt(const struct sequence *sequence)
 {
-    return !is_kept_on_time(sequence) && !sequence->slice_end && sequence->ordered_count;
+    bool has_pages = sequence->ordered_count || sequence->claim;
+    return !is_kept_on_time(sequence) && !sequence->slice_end && has_pages;
 }
 
 /* Preempts from the last sequence back to the one at `first`, until so many pages are spare. Those
@@ -145,6 +147,16 @@ static void add_slice(struct scheduler *scheduler, struct sequence *sequence, in
     step->load.fresh_pages += scheduler->table.touched - touched;
 }
 
+/* Time set aside for sequences with no budget is no use to them without a place in the batch. */
+static int fit_promised_slice(const struct scheduler *scheduler, const struct run *run)
+{
+    bool owed = scheduler->agenda.share > 0 && scheduler->credit > 0;
+    int rows = BATCH_MAX_ROWS - scheduler->step.rows - (owed ? ROWS_KEPT_FOR_OTHERS : 0);
+    if (rows <= 0 || scheduler->step.batch.count + owed >= BATCH_MAX_SLICES)
+        return 0;
+    return fit_slice(scheduler, run, MIN(rows, SLICE_MAX_ROWS));
+}
+
 /* Runs step 0 of the timeline. Returns the pages that promised sequences still wait for. */
 static int add_promised(struct scheduler *scheduler)
 {
@@ -170,7 +182,7 @@ static int add_promised(struct scheduler *scheduler)
         if (task->start || !sequence->claimed_end)
             continue;
         struct run run = sequence_run(sequence);
-        int end = fit_slice(scheduler, &run, SLICE_MAX_ROWS);
+        int end = fit_promised_slice(scheduler, &run);
         if (end)
             add_slice(scheduler, sequence, end);
     }

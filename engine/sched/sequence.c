@@ -50,10 +50,18 @@ struct prefix prefix_find(const struct page_table *table, const struct layout *l
         if (sealed_at >= layout->prompt_tokens ||
             !pages_find(table, &link, layout, tokens, prefix.pages))
             break;
-        int newly_borrowed = prefix.newly_borrowed + !table->pages[link.page].borrowers;
+        int borrowers = table->pages[link.page].borrowers;
+        int newly_borrowed = prefix.newly_borrowed + !borrowers;
         if (newly_borrowed > MAX(room + (replaces_claim ? prefix.pages + 1 : 0), 0))
             break;
-        prefix = (struct prefix){prefix.pages + 1, sealed_at, newly_borrowed};
+        if (borrowers == 1) {
+            prefix.newly_shared++;
+            prefix.last_shared_index = prefix.pages;
+            prefix.last_shared = link.page;
+        }
+        prefix.pages++;
+        prefix.tokens = sealed_at;
+        prefix.newly_borrowed = newly_borrowed;
     }
     return prefix;
 }
@@ -69,6 +77,14 @@ void sequence_borrow(struct sequence *sequence, struct page_table *table, struct
     sequence->position = prefix.tokens;
     if (!sequence->ran)
         sequence->cached_tokens = prefix.tokens;
+}
+
+int sequence_pages_shared(const struct sequence *sequence, const struct prefix *prefix)
+{
+    int index = prefix->last_shared_index;
+    bool borrows = prefix->newly_shared && index >= sequence->retired &&
+                   index < sequence->borrowed && sequence->ordered[index] == prefix->last_shared;
+    return borrows ? prefix->newly_shared : 0;
 }
 
 int sequence_pages_freed(const struct sequence *sequence, const struct page_table *table)

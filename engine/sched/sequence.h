@@ -41,6 +41,9 @@ struct sequence {
 struct prefix {
     int pages, tokens;
     int newly_borrowed; /* of the pages, those that nobody borrows yet */
+    /* Those that one other sequence borrows, and would no longer free: their count and the last. */
+    int newly_shared, last_shared_index;
+    int32_t last_shared;
 };
 
 /* Copies the prompt. Returns false without memory; either way, destroy the sequence. */
@@ -60,6 +63,9 @@ void sequence_borrow(struct sequence *sequence, struct page_table *table, struct
 
 /* The pages that would be free for others once it had ended. */
 int sequence_pages_freed(const struct sequence *sequence, const struct page_table *table);
+
+/* How many fewer they would be if another sequence borrowed the prefix. */
+int sequence_pages_shared(const struct sequence *sequence, const struct prefix *prefix);
 
 /* Takes the pages for a slice to `end`, and describes it. */
 struct slice sequence_begin_slice(struct sequence *sequence, struct page_table *table, int end);

@@ -170,8 +170,11 @@ void timeline_place(struct timeline *timeline, struct task *task, int start, dou
     task->dropped = !fits ||
                     (first_token - task->lone_saving) / patience > task->first_token_limit ||
                     (end - task->lone_saving) / patience > task->limit;
-    if (task->dropped)
+    if (task->dropped) {
+        /* One that cannot be on time may be preempted, for the pages that it has already. */
+        timeline->free_pages += fits ? task->pages_freed - task->pages_needed : 0;
         return;
+    }
 
     timeline->pages_step = pages_step;
     timeline->free_pages = free_pages - task->pages_needed;

@@ -17,7 +17,7 @@ struct reply_text {
     struct text_buffer raw;   /* an unfinished character, then the bytes being pushed */
     struct text_buffer fresh; /* those as valid text */
     struct text held;
-    bool stopped;
+    bool stopped, borrows_stops;
     int count;
     struct stop stops[];
 };
@@ -68,11 +68,22 @@ struct reply_text *reply_text_new(const struct text *stops, int count)
     return reply;
 }
 
+struct reply_text *reply_text_like(const struct reply_text *first)
+{
+    size_t size = sizeof *first + (size_t)first->count * sizeof first->stops[0];
+    struct reply_text *reply = malloc(size);
+    if (reply) {
+        memcpy(reply, first, size);
+        reply->borrows_stops = true;
+    }
+    return reply;
+}
+
 void reply_text_free(struct reply_text *reply)
 {
     if (!reply)
         return;
-    for (int i = 0; i < reply->count; i++) {
+    for (int i = 0; !reply->borrows_stops && i < reply->count; i++) {
         free(reply->stops[i].bytes);
         free(reply->stops[i].fallback);
     }

@@ -9,6 +9,9 @@ struct reply_text;
 
 /* Copies the stop strings, none of which is empty. NULL without memory. */
 struct reply_text *reply_text_new(const struct text *stops, int count);
+/* Another with the stop strings of `first`, which must be unused as yet and live while this one is
+ * used. Their tables are large, so a list of prompts shares them. */
+struct reply_text *reply_text_like(const struct reply_text *first);
 void reply_text_free(struct reply_text *reply);
 
 /* Appends to `out` what can be sent now. Returns true once a stop string has ended the reply. */

@@ -293,6 +293,25 @@ START_TEST(a_list_ends_each_reply_in_its_own_way)
 }
 END_TEST
 
+START_TEST(a_lists_first_token_waits_for_every_prompt)
+{
+    open_engine(SUBJECTS, 2, 0);
+    struct tokens prompts[] = {*prompt_of(5, 0), *prompt_of(LONGEST, 1)};
+    struct engine_request request = request_for(prompts, -1);
+    request.prompt_count = 2;
+    request.longest_reply = 3;
+    struct job *job = submit(request);
+    static struct reply replies[2];
+    while (job_progress(job).first_token == 0)
+        sem_wait(&news);
+    job_cut(job);
+    follow(replies, job, INT_MAX);
+    ck_assert_int_eq(replies[0].count, 3);
+    ck_assert_int_gt(replies[1].count, 0);
+    job_release(job);
+}
+END_TEST
+
 static void expect_invalid(struct engine_request request, const char *cause)
 {
     struct job *job = NULL;
@@ -338,6 +357,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, released_jobs_stop_and_free_their_pages);
     tcase_add_loop_test(tests, scoring_a_reply_as_a_prompt_gives_its_log_probabilities, 0, 2);
     tcase_add_test(tests, a_list_ends_each_reply_in_its_own_way);
+    tcase_add_test(tests, a_lists_first_token_waits_for_every_prompt);
     tcase_add_test(tests, what_can_never_run_is_refused_by_name);
     suite_add_tcase(suite, tests);
     return suite;

@@ -250,6 +250,44 @@ START_TEST(a_cached_document_is_planned_at_its_size)
 }
 END_TEST
 
+START_TEST(sharing_a_document_takes_no_pages_that_were_promised)
+{
+    open_with(USUAL_DENSE, 100);
+    SUBMIT(3840, 1, .text = 1);
+    drain();
+    ck_assert_int_eq(SUBMIT(3850, 200, 2, .text = 1).chosen.cached_tokens, 3840);
+    step();
+    ck_assert_int_eq(SUBMIT(3840, 20, 5).chosen.chunk_size, 1);
+    SUBMIT(3850, 2000, 30, .text = 1);
+    drain();
+}
+END_TEST
+
+START_TEST(a_full_batch_of_budgets_leaves_a_place)
+{
+    open_with(USUAL_DENSE, 4096);
+    SUBMIT(20, 20);
+    for (int i = 0; i < BATCH_MAX_SLICES + 50; i++)
+        ck_assert_int_eq(SUBMIT(2, 300, 1000).verdict, VERDICT_ADMITTED);
+    while (sequences[0].count < sequences[0].most)
+        step();
+    ck_assert_int_lt(sequence_generated(&sequences[1]), 100);
+}
+END_TEST
+
+START_TEST(a_first_token_budget_needs_pages_only_for_its_prompt)
+{
+    open_with(USUAL_DENSE, 60);
+    SUBMIT(2000, 1000, 30);
+    step();
+    struct decision decision = SUBMIT(300, 3000, .first_token_budget = 1);
+    ck_assert_int_eq(decision.verdict, VERDICT_ADMITTED);
+    ck_assert_int_eq(decision.chosen.chunk_size, 1);
+    drain();
+    ck_assert_double_le(first_tokens[1], sequences[1].first_token_deadline);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("planner");
@@ -266,6 +304,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_flood_of_budgets_leaves_a_share);
     tcase_add_test(tests, requests_take_turns_for_pages_and_coarser_ones_need_fewer);
     tcase_add_test(tests, a_cached_document_is_planned_at_its_size);
+    tcase_add_test(tests, sharing_a_document_takes_no_pages_that_were_promised);
+    tcase_add_test(tests, a_full_batch_of_budgets_leaves_a_place);
+    tcase_add_test(tests, a_first_token_budget_needs_pages_only_for_its_prompt);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -14,7 +14,7 @@ static const int32_t history[] = {7, 1499, 7, 64, 7, 64, 900};
 
 static void setup(void)
 {
-    sampler = sampler_new(VOCABULARY);
+    sampler = sampler_new(VOCABULARY, kernels_best());
     ck_assert_ptr_nonnull(sampler);
 }
 
