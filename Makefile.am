@@ -45,9 +45,9 @@ include cli/module.am
 include systemd/module.am
 include tests/module.am
 
-# For scripts/lint.
+# For scripts/lint, which needs the quotes that a shell would take off.
 print-cppflags:
-	@echo $(AM_CPPFLAGS)
+	@: $(info $(AM_CPPFLAGS))
 .PHONY: print-cppflags
 
 EXTRA_DIST += debian

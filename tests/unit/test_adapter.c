@@ -140,7 +140,8 @@ static void fill_exact_map(const struct exit_map *map, const struct loaded *load
     for (size_t output = 0; output < 2 * size; output++, row += map->inputs) {
         const struct tensor *weight = checkpoint_tensor(checkpoint, STACK_DECODER, map->layer,
                                                         output < size ? WEIGHT_KEY : WEIGHT_VALUE);
-        ck_assert_ok(tensor_read(row, weight, (int)(output % size), 1, &err), err);
+        int index = (int)(output < size ? output : output - size);
+        ck_assert_ok(tensor_read(row, weight, index, 1, &err), err);
         for (size_t i = 0; i < width; i++)
             row[i] *= gain[i];
     }
