@@ -19,7 +19,7 @@ bin_PROGRAMS =
 TESTS = $(check_PROGRAMS)
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE pyproject.toml scripts
+EXTRA_DIST = CHANGELOG.md LICENSE bench pyproject.toml scripts
 
 PRODUCT_LIBS = libcli.a libserver.a libengine.a $(SERVER_LIBS) $(ENGINE_LIBS) -lm
 LDADD = libcheckmain.a $(PRODUCT_LIBS) $(CHECK_LIBS)
