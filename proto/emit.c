@@ -108,8 +108,8 @@ void emit_name(struct text_buffer *out, const char *text)
 
 static void emit_number(struct text_buffer *out, const char *before, double value, int digits)
 {
-    if (isfinite(value))
-        text_printf(out, "%s%.*g", before, digits, value);
+    if (isfinite(value)) /* the very largest would round up to a number that no parser can hold */
+        text_printf(out, "%s%.*g", before, digits, fmin(value, 1e308));
     else
         text_printf(out, "%snull", before);
 }

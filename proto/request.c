@@ -59,11 +59,13 @@ static int read_sampling(struct wire_sampling *sampling, const json_t *options, 
 static int read_options(struct wire_request *request, json_t *options, struct error *err)
 {
     int fewest = request->style.dialect == WIRE_COMPLETION ? 0 : 1;
+    int unread;
     const char *truncate = FIELD_AMONG(options, "truncate", "truncate_prompt_tokens");
     request->limit_name =
         FIELD_AMONG(options, "max_new_tokens", "max_completion_tokens", "max_tokens");
     TRY(unsupported_check(options, err));
     TRY(field_int(&request->max_new_tokens, options, request->limit_name, fewest, INT_MAX, err));
+    TRY(field_int(&unread, options, "max_tokens", fewest, INT_MAX, err)); /* even if overridden */
     TRY(field_int(&request->truncate, options, truncate, 1, INT_MAX, err));
     TRY(field_bool(&request->ignore_eos, options, "ignore_eos", err));
     TRY(field_bool(&request->add_special_tokens, options, "add_special_tokens", err));

@@ -29,6 +29,11 @@ def test_no_real_budget_gets_the_best_quality(tiny, budget):
     assert (report["chunk_size"], report["latency_budget_ms"]) == (4, budget)
 
 
+def test_the_largest_real_comes_back_finite(tiny):
+    report = tiny.ok("/generate", tgi(latency_budget_ms=1.7976931348623157e308))["budget"]
+    assert report["latency_budget_ms"] == 1e308
+
+
 def test_a_near_miss_is_refused_by_name(tiny):
     assert "`latency_budget`" in refusal(tiny.post("/generate", tgi(latency_budget=800)))
     assert "`X-Budget-Ms`" in refusal(tiny.post("/generate", tgi(), headers={"X-Budget-Ms": "8"}))

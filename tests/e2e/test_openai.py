@@ -96,13 +96,19 @@ def test_a_chat_ends_at_its_end_token(real):
     assert usage["usage"]["completion_tokens"] == plain["usage"]["completion_tokens"]
 
 
-def test_the_next_turn_finds_its_prefix(real):
-    first = [{"role": "user", "content": "Remember this list: " + "apple, pear, " * 60}]
-    answer = real.ok(CHAT, {"messages": first, "max_tokens": 4})["choices"][0]["message"]
-    second = real.ok(CHAT, {"messages": [*first, answer, *QUESTION["messages"]], "max_tokens": 1})
-    cached = second["usage"]["prompt_tokens_details"]["cached_tokens"]
-    assert cached == second["budget"]["cached_tokens"] > 0
-    assert real.metric("catd_cached_tokens_total") >= cached
+# The cache matches whole pages, and a compressed prompt's last two spans may be computed again.
+@pytest.mark.parametrize(("chunk_size", "most_repeated"), [(1, 64), (8, 256)])
+def test_a_long_conversations_next_turn_finds_its_prefix(real, chunk_size, most_repeated):
+    messages = [{"role": "user", "content": "Remember this list: " + "apple, pear, " * 200}]
+    known = 0
+    for _ in range(3):
+        reply = real.ok(CHAT, {"messages": messages, "chunk_size": chunk_size, "max_tokens": 4})
+        cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+        assert known - most_repeated <= cached == reply["budget"]["cached_tokens"]
+        known = reply["usage"]["prompt_tokens"]
+        more = {"role": "user", "content": "And this: " + "plum, " * 40}
+        messages += [reply["choices"][0]["message"], more]
+    assert real.metric("catd_cached_tokens_total") >= cached > 500
 
 
 def test_only_the_template_and_raw_prompts_make_control_tokens(real):

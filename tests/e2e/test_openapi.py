@@ -1,13 +1,14 @@
 """openapi.json against the daemon: schemathesis makes requests from it, and checks the replies."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import jsonschema
 import pytest
-from daemon import TINY_CAT, Daemon
+from daemon import SOURCE, TINY_CAT, Daemon
 from wire import events, tgi
 
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}:"
@@ -26,15 +27,16 @@ def chatty(tmp_path_factory):
 
 
 def test_schemathesis_finds_no_mismatch(chatty, tmp_path):
-    # A schema cannot know the context, the chunk sizes or what a budget can buy, so some valid
-    # requests are rightly refused. And HTTP has a server ignore headers that it does not know.
-    (tmp_path / "schemathesis.toml").write_text("[generation]\nallow-extra-parameters = false\n")
-    command = [sys.executable, "-m", "schemathesis.cli", "run", chatty.url + "/openapi.json"]
-    command += ["--checks=all", "--exclude-checks=positive_data_acceptance"]
-    command += ["--phases=examples,coverage,fuzzing", "--max-examples=15"]
+    command = [sys.executable, "-B", "-m", "schemathesis.cli", "run", chatty.url + "/openapi.json"]
+    command += ["--checks=all", "--phases=examples,coverage,fuzzing", "--max-examples=15"]
     command += ["--generation-deterministic", "--suppress-health-check=all", "--no-color"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    hooks = {"SCHEMATHESIS_HOOKS": "beyond_schema", "PYTHONPATH": str(SOURCE / "tests/e2e")}
+    result = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | hooks, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
+    # A run in which nearly everything is refused would show little.
+    assert chatty.metric('catd_requests_total{outcome="complete"}') > 500
 
 
 @pytest.mark.parametrize(
