@@ -4,7 +4,8 @@
 set -euo pipefail
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-build_packages=(build-essential autoconf automake pkg-config ca-certificates check
+# curl is for the examples in the manual, and for their test.
+build_packages=(build-essential autoconf automake pkg-config ca-certificates check curl
     libcurl4-openssl-dev libinih-dev libjansson-dev libmicrohttpd-dev libopenblas-dev libpcre2-dev
     libssl-dev libsystemd-dev libutf8proc-dev libuv1-dev)
 
