@@ -74,7 +74,7 @@ struct speed_cell {
     double prefill, prefill_share, decode, decode_share;
 };
 
-enum { SPEED_SAMPLERS = 5 };
+enum { SPEED_SAMPLERS = 6 };
 
 struct speed_results {
     struct eval_subject subject;

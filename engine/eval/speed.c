@@ -31,6 +31,7 @@ static const struct {
     {"top-k 50", SAMPLING(1, 50, 1, 1)},
     {"top-p 0.95", SAMPLING(1, 0, 0.95F, 1)},
     {"typical-p 0.95", SAMPLING(1, 0, 1, 0.95F)},
+    {"both at 0.95", SAMPLING(1, 0, 0.95F, 0.95F)}, /* LangChain's default */
 };
 
 struct probe {

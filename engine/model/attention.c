@@ -179,28 +179,41 @@ static void add_task(struct attention *attention, struct task task, bool split)
     }
 }
 
+static int task_rows(const struct pass *pass)
+{
+    return MAX(TASK_QUERIES / pass_group(pass), 1);
+}
+
+static void add_rows(struct attention *attention, struct task task, int layer, int first, int end,
+                     bool split)
+{
+    const struct pass *pass = attention->pass;
+    for (task.kv_head = 0; task.kv_head < pass->stack->spec->kv_heads; task.kv_head++) {
+        task.list = pass_list(pass, layer, task.kv_head);
+        for (task.first_row = first; task.first_row < end; task.first_row += task.rows) {
+            task.rows = MIN(task_rows(pass), end - task.first_row);
+            add_task(attention, task, split);
+        }
+    }
+}
+
 void attention_run(const struct pass *pass, int layer)
 {
     struct attention *attention = pass->attention;
     const struct run *runs_end = pass->runs + pass->run_count;
-    int kv_heads = pass->stack->spec->kv_heads, task_rows = MAX(TASK_QUERIES / pass_group(pass), 1);
     int whole_tasks = 0;
     for (const struct run *run = pass->runs; run < runs_end; run++)
-        whole_tasks += kv_heads * DIV_UP(run->rows, task_rows);
+        whole_tasks += pass->stack->spec->kv_heads * DIV_UP(run->rows, task_rows(pass));
     bool split = whole_tasks < TASKS_PER_THREAD * pool_threads(pass->compute->pool);
 
     attention->pass = pass;
     attention->task_count = attention->partial_count = 0;
-    for (const struct run *run = pass->runs; run < runs_end; run++) {
-        int end = run->first_row + run->rows;
-        for (int head = 0; head < kv_heads; head++) {
-            struct task task = {.run = run, .kv_head = head, .list = pass_list(pass, layer, head)};
-            for (task.first_row = run->first_row; task.first_row < end;
-                 task.first_row += task_rows) {
-                task.rows = MIN(task_rows, end - task.first_row);
-                add_task(attention, task, split);
-            }
-        }
+    int bands = matrix_bands(pass->compute, pass->row_count);
+    for (int band = 0; band < bands; band++) {
+        int first = pass->row_count * band / bands, end = pass->row_count * (band + 1) / bands;
+        for (const struct run *run = pass->runs; run < runs_end; run++)
+            add_rows(attention, (struct task){.run = run}, layer, MAX(first, run->first_row),
+                     MIN(end, run->first_row + run->rows), split);
     }
     pool_run(pass->compute->pool, attention->task_count, run_task, attention);
 }

@@ -1,8 +1,9 @@
 #include "engine/model/matrix.h"
 
-/* Rows are split as well as columns until there are enough tasks to balance, but never so thin that
- * reading the weights again would show. */
-enum { TASKS_PER_THREAD = 8, MIN_TASK_ROWS = 24, ROW_GRAIN = 6 };
+/* With rows enough, each worker has a band of them: activations then stay in the cache of the core
+ * that made them, which saves more than reading the weights again costs. A band's rows are split
+ * further until there are enough tasks to balance. */
+enum { MIN_BAND_ROWS = 64, TASKS_PER_THREAD = 8, MIN_TASK_ROWS = 24 };
 
 void matrix_place(struct matrix *matrix, struct arena *arena, enum format format, int blocks,
                   int groups, int group_panels)
@@ -22,10 +23,16 @@ char *matrix_panel(const struct matrix *matrix, int panel)
     return matrix->data + panel * panel_bytes(matrix->format, matrix->blocks);
 }
 
+int matrix_bands(const struct compute *compute, int rows)
+{
+    int threads = pool_threads(compute->pool);
+    return rows / threads >= MIN_BAND_ROWS ? threads : 1;
+}
+
 struct plan {
     const struct compute *compute;
     const struct multiplication *job;
-    int splits, split_rows;
+    int bands, splits; /* tasks go by band, then by group, then by split of the band */
 };
 
 static struct ahead panel_ahead(const struct matrix *matrix, int panel)
@@ -39,14 +46,14 @@ static struct ahead ahead_of_task(const struct plan *plan, int task, int worker)
 {
     const struct pool *pool = plan->compute->pool;
     const struct matrix *matrix = plan->job->matrix, *next = matrix->next;
-    int tasks = matrix->groups * plan->splits;
+    int tasks = plan->bands * matrix->groups * plan->splits;
     if (task + 1 == pool_share_start(pool, tasks, worker + 1) && next) {
-        int group = MIN(pool_share_start(pool, next->groups, worker), next->groups - 1);
+        int group = pool_share_start(pool, plan->bands * next->groups, worker) % next->groups;
         return panel_ahead(next, group * next->group_panels);
     }
     if (task + 1 == tasks || (task + 1) % plan->splits)
         return (struct ahead){0};
-    return panel_ahead(matrix, (task + 1) / plan->splits * matrix->group_panels);
+    return panel_ahead(matrix, (task + 1) / plan->splits % matrix->groups * matrix->group_panels);
 }
 
 static void multiply_group(void *context, int task, int worker)
@@ -54,7 +61,9 @@ static void multiply_group(void *context, int task, int worker)
     const struct plan *plan = context;
     const struct multiplication *job = plan->job;
     const struct matrix *matrix = job->matrix;
-    int group = task / plan->splits, first_row = task % plan->splits * plan->split_rows;
+    int group = task / plan->splits % matrix->groups, band = task / plan->splits / matrix->groups;
+    int piece = band * plan->splits + task % plan->splits, pieces = plan->bands * plan->splits;
+    int first_row = job->rows * piece / pieces;
     size_t stride = operand_bytes(matrix->format, matrix->blocks);
     size_t group_width = (size_t)matrix->group_panels * BLOCK;
     size_t out_stride = job->reader ? group_width : matrix->groups * group_width;
@@ -63,7 +72,7 @@ static void multiply_group(void *context, int task, int worker)
     struct ahead ahead;
     struct product product = {
         .format = matrix->format,
-        .rows = MIN(plan->split_rows, job->rows - first_row),
+        .rows = job->rows * (piece + 1) / pieces - first_row,
         .blocks = matrix->blocks,
         .operand = job->operand + first_row * stride,
         .operand_stride = stride,
@@ -97,12 +106,11 @@ void matrix_multiply(const struct compute *compute, const struct multiplication 
 {
     if (!job->rows)
         return;
-    int groups = job->matrix->groups;
-    int wanted = DIV_UP(TASKS_PER_THREAD * pool_threads(compute->pool), groups);
-    int splits = MAX(MIN(wanted, job->rows / MIN_TASK_ROWS), 1);
-    int split_rows = ROUND_UP(DIV_UP(job->rows, splits), ROW_GRAIN);
-    struct plan plan = {compute, job, DIV_UP(job->rows, split_rows), split_rows};
+    int threads = pool_threads(compute->pool), groups = job->matrix->groups;
+    int bands = matrix_bands(compute, job->rows);
+    int wanted = DIV_UP(TASKS_PER_THREAD * threads, bands * groups);
+    struct plan plan = {compute, job, bands, CLAMP(job->rows / bands / MIN_TASK_ROWS, 1, wanted)};
     if (job->matrix->balance)
         pool_run(compute->pool, job->matrix->blocks, measure_inputs, &plan);
-    pool_run(compute->pool, groups * plan.splits, multiply_group, &plan);
+    pool_run(compute->pool, bands * groups * plan.splits, multiply_group, &plan);
 }

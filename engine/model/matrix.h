@@ -52,4 +52,7 @@ struct multiplication {
     bool accumulate;
 };
 
+/* How many equal bands a product cuts so many rows into. Other steps keep to them. */
+int matrix_bands(const struct compute *compute, int rows);
+
 void matrix_multiply(const struct compute *compute, const struct multiplication *job);

@@ -250,17 +250,37 @@ static int keep_typical(struct candidate *candidates, int count, float typical_p
     return select_with_ties(candidates, count, typical_p * total);
 }
 
+/* Lists the best tokens, enough of them to weigh `mass`, and seldom many more. */
+static int list_weighing(struct sampler *sampler, const struct row *row, double mass)
+{
+    for (int depth = 4; depth <= 16; depth += 2) {
+        struct cutoff cutoff = {row->peak - (float)depth / row->scale, INT32_MAX};
+        if (weigh_passing(sampler, row, cutoff) > mass * (1 + 1e-5))
+            return list_from(sampler, row->logits, cutoff.logit);
+    }
+    return list_from(sampler, row->logits, -FLT_MAX);
+}
+
 static int32_t draw_from_list(struct sampler *sampler, const struct sampling *sampling,
                               const struct row *row, struct random *random)
 {
     struct candidate *candidates = sampler->candidates;
-    int count = sampling->top_k > 0 ? list_best(sampler, row->logits, sampling->top_k)
-                                    : list_from(sampler, row->logits, -FLT_MAX);
+    double total = 0; /* of what top-p chooses from */
+    int count;
+    if (sampling->top_k > 0) {
+        count = list_best(sampler, row->logits, sampling->top_k);
+    } else if (sampling->top_p < 1) {
+        total = weigh_all(sampler, row);
+        count = list_weighing(sampler, row, sampling->top_p * total);
+    } else {
+        count = list_from(sampler, row->logits, fmaxf(min_p_logit(row, sampling->min_p), -FLT_MAX));
+    }
     for (int i = 0; i < count; i++)
         candidates[i].weight = weight_of(row, candidates[i].key);
+    if (sampling->top_k > 0)
+        total = total_weight(candidates, count);
     if (sampling->top_p < 1)
-        count =
-            candidates_select(candidates, count, sampling->top_p * total_weight(candidates, count));
+        count = candidates_select(candidates, count, sampling->top_p * total);
     if (sampling->min_p > 0)
         count = keep_from(candidates, count, min_p_logit(row, sampling->min_p));
     if (sampling->typical_p < 1)

@@ -110,8 +110,13 @@ START_TEST(exact_mode_gives_the_log_probabilities_of_transformers)
 
 START_TEST(quantized_modes_stay_near_transformers)
 {
-    ck_assert_double_lt(family_errors(_i, (struct engine_options){0}).mean, 0.08);
-    ck_assert_double_lt(family_errors(_i, (struct engine_options){.weights = "int4"}).mean, 0.8);
+    /* Plain C would take long over the real model, which is the last. */
+    for (int level = _i == COUNT_OF(families) - 1; kernels_level(level); level++) {
+        struct engine_options options = {.kernels = kernels_level(level)->name};
+        ck_assert_double_lt(family_errors(_i, options).mean, 0.08);
+        options.weights = "int4";
+        ck_assert_double_lt(family_errors(_i, options).mean, 0.8);
+    }
 }
 
 Suite *test_suite(void)

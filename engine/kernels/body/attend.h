@@ -89,7 +89,7 @@ static void hide_from(struct attending *state, int visible, int blocks)
 
 /* Turns scores into weights. `inverse_scales` undoes the values' scales, for the denominator. */
 INLINE void weigh(struct attending *state, enum format format, int blocks,
-                  floats inverse_scales[][VECTORS])
+                  floats inverse_scales[][VECTORS], struct prefetcher *prefetcher)
 {
     float shifts[SCALE_VECTORS * LANES] __attribute__((aligned(64))) = {0}, most = UNSEEN;
     for (int block = 0; block < blocks; block++) {
@@ -100,6 +100,8 @@ INLINE void weigh(struct attending *state, enum format format, int blocks,
     for (int block = 0; block < blocks; block++) {
         floats sum = {0}, *scores = state->scores[block];
         ints rounded[VECTORS];
+        if (prefetcher)
+            look_aside(prefetcher);
         UNROLL
         for (int v = 0; v < VECTORS; v++) {
             floats weight = power_of_two(scores[v] - shifts[block], format == FORMAT_INT8);
@@ -150,6 +152,12 @@ INLINE void sum_values(struct attending *state, const struct segment *s, enum fo
             ((floats *)state[r].result.values)[vector + v] = totals[r][v];
 }
 
+/* With more rows, the products alone last long enough to fetch the next segment. */
+INLINE bool waits_for_memory(const struct segment *s)
+{
+    return s->rows <= TILE_ROWS;
+}
+
 INLINE void attend_rows(struct attending *state, const struct segment *s, enum format format,
                         int first_row, int rows, floats inverse_scales[][VECTORS],
                         struct prefetcher *prefetcher)
@@ -162,7 +170,7 @@ INLINE void attend_rows(struct attending *state, const struct segment *s, enum f
     }
     for (int r = 0; r < rows; r++) {
         hide_from(&state[r], s->visible[first_row + r], blocks);
-        weigh(&state[r], format, blocks, inverse_scales);
+        weigh(&state[r], format, blocks, inverse_scales, waits_for_memory(s) ? prefetcher : NULL);
     }
     for (int vector = 0; vector < s->head_blocks * VECTORS; vector += strip_vectors(rows)) {
 #define CALL(constant) sum_values(state, s, format, constant, blocks, vector, prefetcher)
@@ -181,8 +189,9 @@ INLINE void attend_as(struct partial *partials, const struct segment *s, enum fo
         for (int v = 0; v < VECTORS; v++)
             inverse_scales[block][v] = power_of_two(-value_logs(s, format, block)[v], false);
     }
+    int tiles = 2 * s->head_blocks * blocks * DIV_UP(s->rows - row, TILE_ROWS);
     struct prefetcher prefetcher =
-        prefetcher_over(s->ahead, 2 * s->head_blocks * blocks * DIV_UP(s->rows - row, TILE_ROWS));
+        prefetcher_over(s->ahead, tiles, waits_for_memory(s) ? blocks * (s->rows - row) : 0);
     for (int rows; row < s->rows; row += rows) {
         struct attending state[TILE_ROWS];
         rows = next_tile_rows(s->rows - row);

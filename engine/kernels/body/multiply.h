@@ -36,7 +36,7 @@ INLINE void multiply_rows(const struct product *p, enum format format, int first
 INLINE void multiply_as(const struct product *p, enum format format)
 {
     struct prefetcher prefetcher =
-        prefetcher_over(p->ahead, DIV_UP(p->rows, TILE_ROWS) * p->blocks);
+        prefetcher_over(p->ahead, DIV_UP(p->rows, TILE_ROWS) * p->blocks, 0);
     for (int row = 0, rows; row < p->rows; row += rows) {
         rows = next_tile_rows(p->rows - row);
 #define CALL(constant) multiply_rows(p, format, row, constant, &prefetcher)

@@ -18,9 +18,10 @@ struct lookout {
     size_t pace;
 };
 
-static struct prefetcher prefetcher_over(const struct ahead *ahead, int tiles)
+/* For a call with so many tiles, and so many calls of look_aside(). */
+static struct prefetcher prefetcher_over(const struct ahead *ahead, int tiles, int asides)
 {
-    size_t steps = (size_t)MAX(tiles, 1) * TILE_STEPS * VECTORS;
+    size_t steps = (size_t)(MAX(tiles, 1) * VECTORS + asides) * TILE_STEPS;
     size_t pace = DIV_UP(ahead->piece_bytes * ahead->count, steps);
     /* A step fetches no more than it reads; the sixteenth makes up for the panels' headers. */
     return (struct prefetcher){.ahead = ahead, .pace = MIN(pace, sizeof(ints) * 17 / 16)};
@@ -45,4 +46,13 @@ INLINE void look_ahead(struct lookout *lookout, int vectors)
     for (size_t i = 0; i < sizeof(ints) * vectors; i += CACHE_LINE)
         __builtin_prefetch(lookout->next + i);
     lookout->next += lookout->pace;
+}
+
+/* Keeps memory busy through work that is not a tile's product. */
+INLINE void look_aside(struct prefetcher *prefetcher)
+{
+    struct lookout lookout = next_lookout(prefetcher, 1);
+    UNROLL
+    for (int step = 0; step < TILE_STEPS; step++)
+        look_ahead(&lookout, 1);
 }
