@@ -3,12 +3,14 @@
  * which jansson would fail the whole document. It leaves every other judgement to jansson. */
 #include "proto/document.h"
 
+#include "engine/base/json_parser.h"
+
 #include <ctype.h>
 #include <string.h>
 
 struct scan {
     const char *end;
-    int depth, values, containers;
+    int depth, values, strings, containers;
     struct wire_text last_string;
     struct text_buffer respelt; /* the body up to `copied`; empty while nothing needed it */
     const char *copied;
@@ -25,6 +27,7 @@ static const char *skip_string(struct scan *scan, const char *start)
     while (at < scan->end && *at != '"')
         at += *at == '\\' && at + 1 < scan->end ? 2 : 1;
     at += at < scan->end;
+    scan->strings++;
     scan->last_string = (struct wire_text){start, (size_t)(at - start)};
     return at;
 }
@@ -60,6 +63,8 @@ static int check_limits(const struct scan *scan, struct error *err)
         return error_set(err, -E2BIG, "the body nests deeper than %d levels", WIRE_MAX_DEPTH);
     if (scan->values > WIRE_MAX_VALUES)
         return error_set(err, -E2BIG, "the body has more than %d values", WIRE_MAX_VALUES);
+    if (scan->strings > WIRE_MAX_STRINGS)
+        return error_set(err, -E2BIG, "the body has more than %d strings", WIRE_MAX_STRINGS);
     if (scan->containers > WIRE_MAX_CONTAINERS)
         return error_set(err, -E2BIG, "the body has more than %d arrays and objects",
                          WIRE_MAX_CONTAINERS);
@@ -94,10 +99,11 @@ static int load(json_t **document, struct wire_text body, struct error *err)
     json_error_t cause;
     /* With duplicates allowed, a second `parameters` would drop the first one's budget. */
     size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
-    CLEANUP(json_decref) json_t *root = json_loadb(body.data, body.size, flags, &cause);
-    if (!root && !cause.text[0]) /* jansson gives no reason for a failed allocation */
+    CLEANUP(json_decref) json_t *root = NULL;
+    int status = json_parse(&root, &cause, body.data, body.size, flags);
+    if (status == -ENOMEM)
         return error_memory(err);
-    if (!root)
+    if (status < 0)
         return error_set(err, -EBADMSG, "the body is not JSON: %s (line %d, column %d)", cause.text,
                          cause.line, cause.column);
     if (!json_is_object(root))

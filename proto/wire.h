@@ -10,6 +10,7 @@ enum {
     WIRE_MAX_BODY = 8 << 20,
     WIRE_MAX_DEPTH = 64,
     WIRE_MAX_VALUES = 1 << 20,
+    WIRE_MAX_STRINGS = 1 << 17, /* keys too */
     WIRE_MAX_CONTAINERS = 1 << 16,
     WIRE_MAX_PROMPTS = 256,
     WIRE_MAX_MESSAGES = 8192,

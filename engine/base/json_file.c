@@ -1,6 +1,7 @@
 #include "engine/base/json_file.h"
 
 #include "engine/base/file.h"
+#include "engine/base/json_parser.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,13 +12,12 @@ int json_file_parse(json_t **object, const char *bytes, size_t size, struct erro
         return error_set(err, -EINVAL, "saved as UTF-16; JSON must be UTF-8");
     size_t mark = size >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3) ? 3 : 0;
     json_error_t fault;
-    CLEANUP(json_decref)
-    json_t *root = json_loadb(size ? bytes + mark : "", size - mark,
-                              JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
-    /* jansson leaves no text after most failed allocations. */
-    if (!root && (!*fault.text || json_error_code(&fault) == json_error_out_of_memory))
+    CLEANUP(json_decref) json_t *root = NULL;
+    int status = json_parse(&root, &fault, size ? bytes + mark : "", size - mark,
+                            JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL);
+    if (status == -ENOMEM)
         return error_memory(err);
-    if (!root) {
+    if (status < 0) {
         /* Its text quotes the input, and can cut a character in two. */
         for (char *c = fault.text; *c; c++)
             if (*c & 0x80)

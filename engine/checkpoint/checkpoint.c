@@ -31,8 +31,17 @@ static bool folder_has(char path[PATH_MAX], const char *folder, const char *name
     return path_format(path, &ignored, "%s/%s", folder, name) == 0 && access(path, F_OK) == 0;
 }
 
+/* Not by one extended pattern, which matches nothing if memory is short. */
+static bool matches_either(const char *const patterns[2], const char *name)
+{
+    for (int i = 0; i < 2 && patterns[i]; i++)
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD | FNM_PERIOD) == 0)
+            return true;
+    return false;
+}
+
 /* Returns whether a file matches; it is an error if two do. */
-static int find_only(char path[PATH_MAX], const char *folder, const char *pattern,
+static int find_only(char path[PATH_MAX], const char *folder, const char *const patterns[2],
                      struct error *err)
 {
     CLEANUP(closedir) DIR *listing = opendir(folder);
@@ -40,7 +49,7 @@ static int find_only(char path[PATH_MAX], const char *folder, const char *patter
         return error_errno(err, "%s", folder);
     int found = 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH | FNM_CASEFOLD | FNM_PERIOD))
+        if (!matches_either(patterns, entry->d_name))
             continue;
         if (found++)
             return error_set(err, -EINVAL,
@@ -53,8 +62,8 @@ static int find_only(char path[PATH_MAX], const char *folder, const char *patter
 
 static int load_only_file(struct tensor_set *set, const char *folder, struct error *err)
 {
-    static const char *const patterns[] = {"*.@(pt|pth)", "*.safetensors", "pytorch_model.bin",
-                                           "*.bin"};
+    static const char *const patterns[][2] = {
+        {"*.pt", "*.pth"}, {"*.safetensors"}, {"pytorch_model.bin"}, {"*.bin"}};
     for (size_t i = 0; i < COUNT_OF(patterns); i++) {
         char path[PATH_MAX];
         int found = find_only(path, folder, patterns[i], err);

@@ -1,7 +1,10 @@
 #include "engine/checkpoint/settings.h"
 
+#include "engine/base/json_parser.h"
+
 #include <float.h>
 #include <limits.h>
+#include <string.h>
 
 const json_t *setting(const json_t *object, const char *key)
 {
@@ -69,12 +72,14 @@ int setting_expect(const json_t *object, const char *key, const char *supported,
     const json_t *value = setting(object, key);
     if (!value)
         return 0;
-    CLEANUP(json_decref)
-    json_t *expected = json_loads(supported, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
-    CLEANUP(free) char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-    if (!expected || !text)
+    CLEANUP(json_decref) json_t *expected = NULL;
+    if (json_parse(&expected, NULL, supported, strlen(supported),
+                   JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL) < 0)
         return error_memory(err);
-    if (!json_equal(value, expected))
-        return error_set(err, -ENOTSUP, "%s = %.80s is not supported", key, text);
-    return 0;
+    if (json_equal(value, expected))
+        return 0;
+    CLEANUP(free) char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    if (!text)
+        return error_memory(err);
+    return error_set(err, -ENOTSUP, "%s = %.80s is not supported", key, text);
 }

@@ -1,5 +1,5 @@
 /* Any bytes as a request to every route. Whatever comes of them, a refusal or a reply that quotes
- * them token by token, must be valid JSON. test_reply runs this on seeded mutations. */
+ * them token by token, must be valid JSON. */
 #include "proto/answers.h"
 #include "proto/document.h"
 

@@ -4,6 +4,7 @@
 #include "engine/checkpoint/config.h"
 #include "engine/checkpoint/digest.h"
 #include "engine/checkpoint/safetensors.h"
+#include "tests/unit/failing_memory.h"
 #include "tests/unit/scratch.h"
 
 #include <glob.h>
@@ -11,21 +12,6 @@
 #include <unistd.h>
 
 static struct error err;
-
-/* The linker sends the engine's allocations here. The one at which the countdown ends fails. */
-static int countdown;
-#define WRAP(name, parameters, ...)                                           \
-    void *__real_##name parameters;                                           \
-    void *__wrap_##name parameters;                                           \
-    void *__wrap_##name parameters                                            \
-    {                                                                         \
-        return countdown && !--countdown ? NULL : __real_##name(__VA_ARGS__); \
-    }
-WRAP(malloc, (size_t size), size)
-WRAP(calloc, (size_t count, size_t size), count, size)
-WRAP(realloc, (void *old, size_t size), old, size)
-WRAP(reallocarray, (void *old, size_t count, size_t size), old, count, size)
-WRAP(strndup, (const char *text, size_t size), text, size)
 
 static int read_spec(struct model_spec *spec, const char *path)
 {
@@ -367,12 +353,16 @@ END_TEST
 START_TEST(each_allocation_may_fail)
 {
     struct model_spec spec;
-    int failures = 0;
-    for (countdown = 1; read_spec(&spec, test_data(MODELS[_i][0])) < 0; countdown = ++failures + 1)
-        ck_assert_msg(strstr(err.message, "out of memory"), "%s", err.message);
-    bool every_failure_was_reported = countdown > 0;
-    countdown = 0;
-    ck_assert(every_failure_was_reported && failures > 10);
+    int refusals = 0;
+    for (long nth = 1, failed = true; failed; nth++) {
+        memory_fail_at(nth, true);
+        int status = read_spec(&spec, test_data(MODELS[_i][0]));
+        failed = memory_restore();
+        refusals += status < 0;
+        if (status < 0 && !(failed && strstr(err.message, "memory")))
+            ck_abort_msg("allocation %ld: %s", nth, err.message);
+    }
+    ck_assert_int_gt(refusals, 10);
 }
 END_TEST
 

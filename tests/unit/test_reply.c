@@ -1,14 +1,11 @@
 #include "proto/emit.h"
 #include "proto/reply.h"
 
-#include "engine/base/file.h"
 #include "engine/base/macros.h"
-#include "engine/base/random.h"
 #include "tests/unit/suite.h"
 
+#include <math.h>
 #include <string.h>
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 #define TEXT(literal) ((struct wire_text){literal, sizeof(literal) - 1})
 #define ck_assert_has(text, part) ck_assert_msg(strstr(text, part), "%s lacks %s", text, part)
@@ -87,29 +84,6 @@ START_TEST(logprobs_are_finite_and_name_partial_characters)
 }
 END_TEST
 
-static const char *const fuzz_seeds[] = {"generate.json", "completion.json", "chat.json",
-                                         "header.txt"};
-
-/* The fuzz target aborts at a fault. */
-START_TEST(mutated_requests_give_valid_json)
-{
-    static const char alphabet[] = "{}[]\",:\\0129-.e \xff\xc3";
-    char path[PATH_MAX];
-    struct error err;
-    CLEANUP(text_release) struct text_buffer seed = {0};
-    ck_assert_ok(path_format(path, &err, "../fuzz/seeds/request/%s", fuzz_seeds[_i]), err);
-    ck_assert_ok(file_read(&seed, test_data(path), 4096, &err), err);
-    struct random random = {(uint64_t)_i};
-    for (int round = 0; round < 500; round++) {
-        CLEANUP(free) char *copy = strdup(seed.data);
-        for (int edit = 0; edit < round % 4; edit++)
-            copy[random_below(&random, (int)seed.size)] =
-                alphabet[random_below(&random, sizeof alphabet)];
-        LLVMFuzzerTestOneInput((const uint8_t *)copy, seed.size);
-    }
-}
-END_TEST
-
 Suite *test_suite(void)
 {
     TCase *tests = tcase_create("reply");
@@ -118,7 +92,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_cut_stream_ends_with_a_token_that_clients_keep);
     tcase_add_test(tests, strings_are_valid_whatever_their_bytes);
     tcase_add_test(tests, logprobs_are_finite_and_name_partial_characters);
-    tcase_add_loop_test(tests, mutated_requests_give_valid_json, 0, COUNT_OF(fuzz_seeds));
     Suite *suite = suite_create("reply");
     suite_add_tcase(suite, tests);
     return suite;

@@ -297,6 +297,7 @@ START_TEST(limits_are_as_stated)
     expect_refusal(parse_list("stop", "\"a\"", WIRE_MAX_STOPS + 1), -EINVAL, "limit is 64");
     expect_refusal(parse_list("x", "{}", WIRE_MAX_CONTAINERS), -E2BIG, "arrays and objects");
     expect_refusal(parse_list("x", "0", WIRE_MAX_VALUES + 1), -E2BIG, "values");
+    expect_refusal(parse_list("x", "\"\"", WIRE_MAX_STRINGS), -E2BIG, "strings");
     expect_refusal(parse_list("x", "[", WIRE_MAX_DEPTH), -E2BIG, "deeper");
     ck_assert_ok(parse_list("x", "\"[[{{\"", WIRE_MAX_DEPTH), err);
 }
