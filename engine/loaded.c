@@ -22,8 +22,13 @@ static int open_text(struct loaded *loaded, const struct reporter *reporter, str
         TRY(hub_find_file(path, "openai-community/gpt2", "tokenizer.json", loaded->cache_folder,
                           reporter, err));
     TRY(tokenizer_open(&loaded->tokenizer, path, err));
-    if (chat_open(&loaded->chat, folder, loaded->tokenizer, &loaded->chat_error) == -ENOMEM)
+    int status = chat_open(&loaded->chat, folder, loaded->tokenizer, &loaded->chat_error);
+    if (status == -ENOMEM)
         return error_memory(err);
+    if (status < 0 && status != -ENOENT) {
+        error_format(err, "chat requests will be refused: %s", loaded->chat_error.message);
+        report_warning(reporter, err->message);
+    }
 
     /* An id past the tokenizer's can never be generated. */
     for (int i = 0; i < spec->end_token_count; i++)

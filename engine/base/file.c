@@ -3,9 +3,11 @@
 #include "engine/base/macros.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -72,7 +74,11 @@ int file_replace_parts(const char *path, const struct iovec *parts, int count, s
 {
     char temporary[PATH_MAX];
     TRY(file_make_parents(path, err));
-    TRY(path_format(temporary, err, "%s.%d.tmp", path, gettid()));
+    /* A process id would not do: containers that share a folder have the same ones. */
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, 0) < 0)
+        return error_errno(err, "%s", path);
+    TRY(path_format(temporary, err, "%s.%" PRIu64 ".tmp", path, unique));
     if (write_durably(temporary, parts, count) && rename(temporary, path) == 0)
         return 0;
     int status = error_errno(err, "%s", path);

@@ -136,7 +136,8 @@ static enum MHD_Result answer_with_file(struct MHD_Connection *connection, const
         add_header(response, large ? "X-Linked-ETag" : "ETag", large ? "\"%s\"" : "W/\"%s\"", hash);
     if (large) {
         add_header(response, "X-Linked-Size", "%ld", size);
-        add_header(response, "Location", "http://127.0.0.1:%d/%s", port_of(cdn), name);
+        add_header(response, "Location", "%s://127.0.0.1:%d/%s",
+                   mock_hub.redirects_to_ftp ? "ftp" : "http", port_of(cdn), name);
     }
     return reply(connection, large ? MHD_HTTP_FOUND : MHD_HTTP_OK, response);
 }

@@ -11,7 +11,7 @@ extern struct mock_hub {
     const char *token;                               /* required, unless NULL */
     atomic_int cuts, stalls, corruptions, surpluses; /* of the CDN's replies */
     atomic_int outages;                              /* of the hub's */
-    atomic_bool ignores_ranges, hides_hashes, cdn_refuses_head;
+    atomic_bool ignores_ranges, hides_hashes, cdn_refuses_head, redirects_to_ftp;
     atomic_int commit_moves_at; /* the request from which main is another commit */
 
     atomic_int requests, tokens_at_cdn;

@@ -192,6 +192,28 @@ START_TEST(a_killed_download_is_carried_on)
 }
 END_TEST
 
+/* A server answers 416 to a request for the bytes after the last. */
+START_TEST(a_download_killed_after_its_last_byte_is_not_resumed)
+{
+    char hash[SHA256_DIGITS + 1], part[PATH_MAX];
+    CLEANUP(text_release) struct text_buffer weights = scratch_read("origin/model.safetensors");
+    ck_assert_ok(digest_bytes(hash, weights.data, weights.size, &err), err);
+    snprintf(part, sizeof part, FOLDER "/.%s.part", hash);
+    scratch_write(part, weights.data, weights.size);
+    mock_hub.cuts = 1; /* any GET would use it up */
+    assert_downloads();
+    ck_assert_int_eq(mock_hub.cuts, 1);
+}
+END_TEST
+
+START_TEST(a_redirect_cannot_leave_http)
+{
+    setenv("HF_HUB_DOWNLOAD_TIMEOUT", "1", 1);
+    mock_hub.redirects_to_ftp = true;
+    ck_assert_refused(find("owner/name"), err, "\"ftp\"");
+}
+END_TEST
+
 static void *find_alongside(void *status)
 {
     char found[PATH_MAX];
@@ -340,6 +362,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, wrong_bytes_never_get_the_name);
     tcase_add_test(tests, a_full_disk_loses_nothing);
     tcase_add_test(tests, a_killed_download_is_carried_on);
+    tcase_add_test(tests, a_download_killed_after_its_last_byte_is_not_resumed);
+    tcase_add_test(tests, a_redirect_cannot_leave_http);
     tcase_add_test(tests, two_at_once_download_once);
     tcase_add_test(tests, all_files_come_from_one_commit);
     tcase_add_test(tests, the_token_goes_to_the_hub_alone);
