@@ -71,7 +71,10 @@ bool access_allows_origin(const struct server_options *options, const struct cre
 static bool same_secret(const char *offered, const char *key)
 {
     unsigned char a[SHA256_DIGEST_LENGTH], b[SHA256_DIGEST_LENGTH];
-    return SHA256((const unsigned char *)offered, strlen(offered), a) &&
+    size_t size = strlen(offered);
+    while (size > 0 && strchr(" \t", offered[size - 1])) /* libmicrohttpd leaves these on */
+        size--;
+    return SHA256((const unsigned char *)offered, size, a) &&
            SHA256((const unsigned char *)key, strlen(key), b) && CRYPTO_memcmp(a, b, sizeof a) == 0;
 }
 

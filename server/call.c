@@ -1,20 +1,23 @@
 /* A call has two stages of preparation: parsing, which reveals the budget, and tokenizing. Each
  * runs on the loop if it is brief, since a change of thread would cost more, and otherwise on
- * libuv's pool, so that it delays no other request's deadline. */
+ * libuv's pool, so that it delays no other request's deadline. Huge bodies take turns there: each
+ * can need seconds and forty times its size in memory, and a few would fill the pool. */
 #include "server/call.h"
 
 #include "server/generation.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <microhttpd.h>
 #include <string.h>
 
-enum { PARSE_ON_LOOP_BYTES = 32 << 10, TOKENIZE_ON_LOOP_BYTES = 4 << 10 };
+enum { PARSE_ON_LOOP_BYTES = 32 << 10, TOKENIZE_ON_LOOP_BYTES = 4 << 10, HUGE_BYTES = 256 << 10 };
 
 /* In a burst, stages leave the loop once it has been busy for this long. */
 static const double LONGEST_TURN = 0.001;
 
-/* A hopeless budget is still given this long, so that its refusal can say what would do. */
+/* A hopeless budget is still given this long, so that its refusal can say what would do. A body
+ * that is not huge needs a fraction of it; a huge one is refused at its deadline. */
 static const double TOKENIZING_GRACE = 0.050;
 
 static void call_free(struct call *call)
@@ -72,6 +75,11 @@ static bool generates(const struct call *call)
     return form != WIRE_FORM_ESTIMATE && form != WIRE_FORM_TOKENIZE && form != WIRE_FORM_DETOKENIZE;
 }
 
+static bool is_huge(const struct call *call)
+{
+    return call->body_size > HUGE_BYTES;
+}
+
 static bool shares_the_pool(const struct call *call)
 {
     for (struct call *other = LIST_FIRST(&call->server->calls); other;
@@ -106,9 +114,10 @@ static void watch_preparation(struct call *call)
     double budget = tighter(call->budget.latency_ms, call->budget.first_token_ms) / 1e3;
     if (budget == 0 || !generates(call))
         return;
+    double grace = is_huge(call) ? 0 : TOKENIZING_GRACE;
     call->alarm.ring = on_slow_preparation;
     alarm_set(&call->server->alarms, &call->alarm,
-              fmax(generation_cut_time(call->arrival, budget), call->began + TOKENIZING_GRACE));
+              fmax(generation_cut_time(call->arrival, budget), call->began + grace));
 }
 
 static int apply_policy(struct wire_budget *budget, const struct server_policy *policy,
@@ -129,6 +138,8 @@ static void run_stage(uv_work_t *task)
     struct call *call = task->data;
     call->taken = clock_now();
     (call->parsed ? prepare_tokens : prepare_parse)(&call->work);
+    if (is_huge(call) && !call->parsed)
+        malloc_trim(0); /* its tree was small blocks, which malloc would keep */
 }
 
 static void start_stage(struct call *call);
@@ -159,16 +170,42 @@ static void finish_stage(struct call *call)
     }
 }
 
+static void start_next_huge(struct server *server);
+
 static void on_stage_done(uv_work_t *task, int status)
 {
     (void)status; /* only a call that has ended cancels its task */
     struct call *call = task->data;
+    struct server *server = call->server;
+    bool huge = is_huge(call);
     call->working = false;
     call->waited += call->queued > 0 ? call->taken - call->queued : 0;
     if (call->exchange)
         finish_stage(call);
     else
         call_free(call);
+    if (huge)
+        start_next_huge(server);
+}
+
+static void send_to_pool(struct call *call)
+{
+    call->waiting = false;
+    call->working = true;
+    uv_queue_work(&call->server->loop, &call->task, run_stage, on_stage_done);
+}
+
+static void start_next_huge(struct server *server)
+{
+    struct call *oldest = NULL;
+    for (struct call *call = LIST_FIRST(&server->calls); call; call = LIST_NEXT(call, link)) {
+        if (call->working && is_huge(call))
+            return;
+        if (call->waiting)
+            oldest = call;
+    }
+    if (oldest)
+        send_to_pool(oldest);
 }
 
 static void start_stage(struct call *call)
@@ -180,10 +217,13 @@ static void start_stage(struct call *call)
         finish_stage(call);
         return;
     }
-    call->working = true;
     call->queued = shares_the_pool(call) ? clock_now() : 0;
     watch_preparation(call);
-    uv_queue_work(&server->loop, &call->task, run_stage, on_stage_done);
+    call->waiting = is_huge(call);
+    if (call->waiting)
+        start_next_huge(server);
+    else
+        send_to_pool(call);
 }
 
 static enum MHD_Result read_budget_field(void *context, enum MHD_ValueKind kind, const char *name,

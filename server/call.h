@@ -19,6 +19,7 @@ struct call {
     struct preparation work;
     uv_work_t task;
     bool working, parsed;
+    bool waiting; /* for its turn on the pool */
     size_t body_size;
     double queued, taken; /* when the last stage went to the pool, and when a thread took it */
     double waited;        /* seconds, in all, for a thread while other calls had them */

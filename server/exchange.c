@@ -10,7 +10,12 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-enum { STREAM_BLOCK = 4096, MAX_STREAM_BACKLOG = 32 << 20 };
+enum {
+    STREAM_BLOCK = 4096,
+    MAX_STREAM_BACKLOG = 32 << 20,
+    SMALL_REPLY_BYTES = 64 << 10, /* these are never dropped for others' sake */
+    MAX_UNREAD_BYTES = 128 << 20, /* of all the others together */
+};
 
 const char *exchange_header(const struct exchange *exchange, const char *name)
 {
@@ -56,12 +61,37 @@ static void resume(struct exchange *exchange)
     exchange->server->http.due = true;
 }
 
+static void count_unread(struct exchange *exchange, size_t bytes)
+{
+    size_t counted = bytes > SMALL_REPLY_BYTES && !exchange->gone ? bytes : 0;
+    if (!exchange->unread)
+        exchange->unread_since = clock_now();
+    exchange->server->http.unread_bytes += counted - exchange->unread;
+    exchange->unread = counted;
+}
+
 /* libmicrohttpd then closes the connection, and completes the exchange. */
 static void break_off(struct exchange *exchange)
 {
     exchange->gone = true;
+    count_unread(exchange, 0);
     shutdown(exchange_fd(exchange), SHUT_RDWR);
     resume(exchange);
+}
+
+/* Room is made by dropping the clients that have left their replies unread the longest. */
+static void hold_unread(struct exchange *exchange, size_t bytes)
+{
+    const struct http *http = &exchange->server->http;
+    count_unread(exchange, bytes);
+    while (http->unread_bytes > MAX(MAX_UNREAD_BYTES, exchange->unread)) {
+        struct exchange *slowest = exchange;
+        for (struct exchange *other = LIST_FIRST(&http->exchanges); other;
+             other = LIST_NEXT(other, link))
+            if (other->unread && (!slowest->unread || other->unread_since < slowest->unread_since))
+                slowest = other;
+        break_off(slowest);
+    }
 }
 
 void exchange_abandon(struct exchange *exchange)
@@ -128,6 +158,7 @@ static void queue(struct exchange *exchange, unsigned status, struct MHD_Respons
         exchange->status = status;
         resume(exchange);
     } else {
+        exchange->status = MHD_HTTP_SERVICE_UNAVAILABLE; /* for the log: the client did not leave */
         break_off(exchange);
     }
     if (response)
@@ -149,6 +180,7 @@ void exchange_reply(struct exchange *exchange, unsigned status, struct text_buff
     if (response) {
         body->data = NULL;
         queue(exchange, status, response, "application/json", headers);
+        hold_unread(exchange, body->size);
     } else {
         static const struct header retry[] = {{"Retry-After", "1"}, {0}};
         queue(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, out_of_memory(), "application/json", retry);
@@ -190,8 +222,12 @@ static ssize_t read_stream(void *context, uint64_t position, char *buffer, size_
     }
     memcpy(buffer, exchange->unsent.data + exchange->sent, size);
     exchange->sent += size;
-    if (exchange->sent == exchange->unsent.size)
+    if (exchange->sent == exchange->unsent.size) {
         exchange->sent = exchange->unsent.size = 0;
+        if (exchange->unread) /* a buffer that grew large is not kept */
+            text_release(&exchange->unsent);
+        count_unread(exchange, 0);
+    }
     return (ssize_t)size;
 }
 
@@ -205,6 +241,7 @@ void exchange_open_stream(struct exchange *exchange, const struct header *header
 
 void exchange_flush(struct exchange *exchange, bool last)
 {
+    hold_unread(exchange, exchange->unsent.size);
     if (exchange->unsent.failed || exchange->unsent.size > MAX_STREAM_BACKLOG)
         break_off(exchange);
     else if (exchange->unsent.size > 0 || last)

@@ -25,6 +25,8 @@ struct exchange {
     char note[320];  /* for the log line */
     struct text_buffer unsent;
     size_t sent;
+    size_t unread; /* its part of the total of large replies */
+    double unread_since;
     bool streaming, finished, suspended, watched, gone;
     void (*on_gone)(void *context);
     void *context;

@@ -6,6 +6,7 @@
 #include "server/log.h"
 #include "server/routes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <microhttpd.h>
@@ -26,6 +27,7 @@ enum {
 struct connection {
     int fd;
     bool used;
+    double first_byte; /* of the coming request; 0 until it is seen */
     struct alarm patience;
 };
 
@@ -41,6 +43,31 @@ static void restart_patience(struct server *server, struct alarm *patience)
     alarm_set(&server->alarms, patience, clock_now() + server->options.receive_time);
 }
 
+/* libmicrohttpd says nothing of a request until its first line is whole, so we look first. */
+static void await_first_byte(struct server *server, struct connection *connection, int operation)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT, .data.ptr = connection};
+    connection->first_byte = 0;
+    epoll_ctl(server->http.arrivals_fd, operation, connection->fd, &event);
+}
+
+static void note_first_bytes(const struct http *http)
+{
+    struct epoll_event arrivals[256];
+    int count = epoll_wait(http->arrivals_fd, arrivals, COUNT_OF(arrivals), 0);
+    for (int i = 0; i < count; i++) {
+        struct connection *connection = arrivals[i].data.ptr;
+        char byte; /* some clients follow a body with a line end, which begins no request */
+        if (recv(connection->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 1 && !isspace(byte & 0xff))
+            connection->first_byte = http->turn_began;
+    }
+}
+
+static struct connection *connection_of(struct MHD_Connection *handle)
+{
+    return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
 static struct connection *connection_open(struct server *server, struct MHD_Connection *handle)
 {
     int fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
@@ -52,6 +79,7 @@ static struct connection *connection_open(struct server *server, struct MHD_Conn
     *connection = (struct connection){.fd = fd, .patience = {lose_patience, connection}};
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     restart_patience(server, &connection->patience);
+    await_first_byte(server, connection, EPOLL_CTL_ADD);
     server->metrics.connections++;
     server->http.unused_connections++;
     return connection;
@@ -71,13 +99,14 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
     if (!connection)
         return;
     alarm_set(&server->alarms, &connection->patience, 0);
+    epoll_ctl(server->http.arrivals_fd, EPOLL_CTL_DEL, connection->fd, NULL);
     server->metrics.connections--;
     server->http.unused_connections -= !connection->used;
     free(connection);
 }
 
-/* How long a request lay in the kernel before its connection was accepted, at least. */
-static double time_in_backlog(int fd)
+/* How long a request lay in the kernel, before its connection was accepted or read, at least. */
+static double time_in_kernel(int fd)
 {
     const double longest_tick = 0.010; /* the kernel counts this in ticks */
     struct tcp_info info;
@@ -87,26 +116,23 @@ static double time_in_backlog(int fd)
     return fmax(0, info.tcpi_last_data_recv / 1e3 - longest_tick);
 }
 
-/* The first sign of a request: its first line. */
 static void *on_request_line(void *context, const char *uri, struct MHD_Connection *handle)
 {
     (void)uri;
     struct server *server = context;
-    struct connection *connection =
-        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    struct connection *connection = connection_of(handle);
     struct exchange *exchange = connection ? calloc(1, sizeof *exchange) : NULL;
     if (!exchange)
         return NULL;
     exchange->server = server;
     exchange->connection = handle;
     exchange->patience = &connection->patience;
-    exchange->arrival = server->http.turn_began;
+    exchange->arrival = server->http.turn_began - time_in_kernel(connection->fd);
+    if (connection->first_byte > 0)
+        exchange->arrival = fmin(exchange->arrival, connection->first_byte);
     snprintf(exchange->id, sizeof exchange->id, "%016" PRIx64, random_next(&server->ids));
-    if (!connection->used) {
-        exchange->arrival -= time_in_backlog(connection->fd);
-        server->http.unused_connections--;
-        connection->used = true;
-    }
+    server->http.unused_connections -= !connection->used;
+    connection->used = true;
     restart_patience(server, exchange->patience);
     LIST_INSERT_HEAD(&server->http.exchanges, exchange, link);
     return exchange;
@@ -152,8 +178,10 @@ static void on_body(struct exchange *exchange, const char *bytes, size_t size)
     text_append(&exchange->body, bytes, size);
     if (exchange->received > WIRE_MAX_BODY)
         refuse_size(exchange);
-    else if (exchange->body.failed ||
-             (exchange->charged && http->large_body_bytes > MAX_LARGE_BODY_BYTES))
+    else if (exchange->body.failed)
+        exchange->refusal =
+            error_set(&exchange->refusal_reason, MHD_HTTP_SERVICE_UNAVAILABLE, "out of memory");
+    else if (exchange->charged && http->large_body_bytes > MAX_LARGE_BODY_BYTES)
         exchange->refusal = error_set(&exchange->refusal_reason, MHD_HTTP_TOO_MANY_REQUESTS,
                                       "there is no room for another large body just now");
     if (exchange->refusal)
@@ -210,7 +238,6 @@ static void account(const struct exchange *exchange, bool delivered)
 static void on_completed(void *context, struct MHD_Connection *handle, void **slot,
                          enum MHD_RequestTerminationCode ending)
 {
-    (void)handle;
     struct server *server = context;
     struct exchange *exchange = TAKE(*slot);
     if (!exchange)
@@ -221,7 +248,9 @@ static void on_completed(void *context, struct MHD_Connection *handle, void **sl
         epoll_ctl(server->http.departures_fd, EPOLL_CTL_DEL, exchange_fd(exchange), NULL);
     account(exchange, ending == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     restart_patience(server, exchange->patience);
+    await_first_byte(server, connection_of(handle), EPOLL_CTL_MOD);
     exchange_drop_body(exchange);
+    server->http.unread_bytes -= exchange->unread;
     text_release(&exchange->unsent);
     LIST_REMOVE(exchange, link);
     free(exchange);
@@ -260,6 +289,7 @@ void http_run(struct server *server)
     for (int round = 0; round < ROUNDS_A_TURN && wait_ms == 0; round++) {
         http->due = false;
         http->turn_began = clock_now();
+        note_first_bytes(http);
         MHD_run(http->daemon);
         alarms_ring(&server->alarms);
         if (!http->due && !MHD_get_timeout(http->daemon, &wait_ms)) {
@@ -284,8 +314,9 @@ static int start_polling(struct server *server)
 int http_start(struct server *server, struct error *err)
 {
     struct http *http = &server->http;
+    http->arrivals_fd = epoll_create1(EPOLL_CLOEXEC);
     http->departures_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (http->departures_fd < 0)
+    if (http->arrivals_fd < 0 || http->departures_fd < 0)
         return error_errno(err, "cannot start the HTTP server");
     unsigned idle_seconds = (unsigned)fmin(ceil(server->options.receive_time), 1e6);
     // clang-format off
@@ -335,6 +366,8 @@ void http_stop(struct server *server)
         MHD_quiesce_daemon(http->daemon);
         MHD_stop_daemon(TAKE(http->daemon));
     }
+    if (http->arrivals_fd >= 0)
+        close(http->arrivals_fd);
     if (http->departures_fd >= 0)
         close(http->departures_fd);
 }

@@ -101,11 +101,18 @@ static void before_sleep(uv_prepare_t *prepare)
         uv_stop(&server->loop);
 }
 
+static void do_nothing(uv_work_t *task)
+{
+    (void)task;
+}
+
 static int open_loop(struct server *server)
 {
     uv_loop_t *loop = &server->loop;
     TRY(uv_loop_init(loop));
     loop->data = server;
+    /* libuv starts its pool at the first task, and aborts if it cannot: better now than later. */
+    TRY(uv_queue_work(loop, &server->first_task, do_nothing, NULL));
     TRY(uv_async_init(loop, &server->wake, on_wake));
     TRY(uv_prepare_init(loop, &server->before_sleep));
     TRY(uv_timer_init(loop, &server->tick));
@@ -218,6 +225,7 @@ static int serve(struct server *server, struct error *err)
     TRY(http_start(server, err));
     TRY(loop_error(start_handles(server), err));
     ask_for_short_slice();
+    return_large_blocks();
     log_line(LOG_NOTICE, "listening on %s", server_url(server));
     call_hook(server, server->options.hooks.ready);
     uv_run(&server->loop, UV_RUN_DEFAULT);

@@ -27,10 +27,12 @@ struct http {
     uv_timer_t timeout;
     bool due;          /* libmicrohttpd has work */
     double turn_began; /* when it was last given the thread */
+    int arrivals_fd;   /* an epoll set of the connections that are between requests */
     int departures_fd; /* an epoll set of the connections that wait for us */
     uv_poll_t departures;
     int unused_connections; /* accepted, and yet to send a request */
     size_t large_body_bytes;
+    size_t unread_bytes; /* of the large replies that are being sent */
     LIST_HEAD(, exchange) exchanges;
 };
 
@@ -44,6 +46,7 @@ struct server {
     struct random ids;
 
     uv_loop_t loop;
+    uv_work_t first_task;
     uv_async_t wake;
     uv_prepare_t before_sleep;
     uv_signal_t terminate, interrupt, hang_up;

@@ -1,6 +1,7 @@
 #include "engine/base/process.h"
 
 #include <linux/sched.h>
+#include <malloc.h>
 #include <stdint.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -21,6 +22,12 @@ void ask_for_short_slice(void)
     attributes.flags = SCHED_FLAG_RESET_ON_FORK;
     attributes.runtime_ns = 100000;
     syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+void return_large_blocks(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
 }
 
 void raise_descriptor_limit(void)

@@ -5,5 +5,9 @@
  * does not wait for a worker's turn to end. Threads that it starts do not inherit this. */
 void ask_for_short_slice(void);
 
+/* Once a large block is freed, malloc keeps up to 64 MB for each thread, for good. This stops it.
+ */
+void return_large_blocks(void);
+
 /* The usual soft limit of 1,024 exists for select(), which nothing here calls. */
 void raise_descriptor_limit(void);

@@ -108,6 +108,14 @@ class Daemon:
         """The value of one series; 0 if it is not there yet."""
         return self.metrics().get(name, 0)
 
+    def sleeps(self):
+        """Whether the loop's thread goes a while without running at all."""
+        times = Path(f"/proc/{self.process.pid}/schedstat")
+        before = times.read_text()
+        time.sleep(0.05)
+        state = times.with_name("stat").read_text().rsplit(")", 1)[1].split()[0]
+        return state == "S" and times.read_text() == before
+
     def stop(self):
         """Asks for a drain. Any exit but a clean one, such as a sanitizer's, fails the test."""
         self.session.close()

@@ -42,6 +42,7 @@ def test_every_route_but_two_needs_the_key(guarded):
         (BEARER, 200),
         ({"authorization": f"bearer  {KEY}"}, 200),
         ({"X-Api-Key": KEY}, 200),
+        ({"X-Api-Key": KEY + " \t"}, 200),
         ({**BEARER, "Host": "llm.example"}, 200),
         ({"Authorization": f"Bearer {KEY[:-1]}"}, 401),
         ({"Authorization": f"Bearer {KEY}x"}, 401),

@@ -1,8 +1,11 @@
 """HTTP itself: limits, careless clients, and stopping."""
 
 import contextlib
+import http.client
 import json
+import os
 import resource
+import select
 import signal
 import socket
 import struct
@@ -29,6 +32,31 @@ def test_a_body_is_json_whatever_its_type(tiny):
     data = b"\xef\xbb\xbf" + json.dumps(tgi(), indent=1).replace("\n", "\r\n").encode()
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     assert "generated_text" in tiny.ok("/generate", None, data=data, headers=headers)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "POST /generate HTTP/1.1\nhost: LOCALHOST\ncontent-length: {size}\n\n",
+        "POST /generate HTTP/1.0\r\nCONTENT-LENGTH: {size}\r\nContent-Encoding: Identity\r\n\r\n",
+        "POST /generate HTTP/1.1\r\nContent-Length: {size}\r\nExpect: 100-Continue\r\n\r\n",
+        "POST /generate HTTP/1.1\r\nTransfer-Encoding: Chunked\r\n\r\n{size:X}\r\n",
+    ],
+)
+def test_headers_work_in_any_letter_case_and_line_end(tiny, head):
+    body = json.dumps(tgi())
+    with tiny.connect() as connection:
+        end = "\r\n0\r\n\r\n" * ("Chunked" in head)
+        connection.sendall((head.format(size=len(body)) + body + end).encode())
+        text = json.loads(read_reply(connection).data)["generated_text"]
+    assert text == tiny.ok("/generate", tgi())["generated_text"]
+
+
+def test_the_header_limit(tiny):
+    assert tiny.get("/health", headers={"Cookie": "a" * 12_000}).ok
+    with tiny.connect() as connection:
+        connection.sendall(raw_post("/generate", tgi(), "Cookie: " + "a" * 33_000))
+        assert read_reply(connection).status == 431
 
 
 def test_one_connection_serves_refusals_streams_and_replies(tiny):
@@ -90,14 +118,51 @@ def test_a_client_that_drips_or_idles_is_dropped(serve):
         assert idle.recv(1) == b""
 
 
+def send_and_never_read(daemon, stack, request):
+    deaf = stack.enter_context(socket.socket())
+    deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+    deaf.connect(("127.0.0.1", daemon.port))
+    deaf.sendall(request)
+    deaf.recv(1, socket.MSG_PEEK)
+    return deaf
+
+
 def test_a_client_that_never_reads_is_dropped(serve):
     daemon = serve("--receive-timeout", 0.5)
-    with socket.socket() as deaf:
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        deaf.connect(("127.0.0.1", daemon.port))
-        deaf.sendall(raw_post("/detokenize", {"tokens": [256] * 700_000}))
+    with contextlib.ExitStack() as stack:
+        request = raw_post("/detokenize", {"tokens": [256] * 700_000})
+        deaf = send_and_never_read(daemon, stack, request)
         daemon.wait_for_log("route=/detokenize")
         assert len(deaf.makefile("rb").read()) < 700_000 * len("<|endoftext|>")
+
+
+def test_unread_replies_hold_bounded_memory(serve):
+    daemon = serve("--receive-timeout", 3600)
+    request = raw_post("/detokenize", {"tokens": [256] * 1_000_000})  # 13 MB, and 128 MiB is room
+    with contextlib.ExitStack() as stack:
+        oldest, second, *_ = [send_and_never_read(daemon, stack, request) for _ in range(11)]
+        daemon.wait_for_log("route=/detokenize")
+        with pytest.raises(http.client.IncompleteRead):
+            read_reply(oldest)
+        assert read_reply(second).data.endswith(b'"}\n')
+
+
+def test_a_stream_that_is_never_read_is_cancelled(serve):
+    daemon = serve("--receive-timeout", 3600)
+    body = {**ENDLESS, "prompt": ["a"] * 256, "max_tokens": 255, "logprobs": 20, "stream": True}
+    with contextlib.ExitStack() as stack:
+        send_and_never_read(daemon, stack, raw_post("/v1/completions", body))
+        assert "outcome=cancelled" in daemon.wait_for_log("route=/v1/completions.*")[0]
+
+
+def test_the_loop_sleeps_while_it_can_accept_no_more(serve):
+    daemon = serve()
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (40, 40))
+    with contextlib.ExitStack() as stack:
+        for _ in range(60):
+            stack.enter_context(daemon.connect()).sendall(b"POST /gen")
+        eventually(lambda: len(os.listdir(f"/proc/{daemon.process.pid}/fd")) == 40, "the limit")
+        eventually(daemon.sleeps, "the loop to sleep")
 
 
 @pytest.mark.parametrize("reset", [False, True], ids=["close", "reset"])
@@ -117,6 +182,37 @@ def test_a_client_that_leaves_frees_its_work(real, words, stream, reset):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
     eventually(lambda: sequences(real) + real.metric("catd_cache_used_bytes") == 0, "its pages")
     assert real.metric(cancelled) == before[cancelled] + 1
+
+
+def test_a_long_prompt_leaves_running_streams_their_turns(real):
+    prompt = "New." + " word" * 7000
+    with real.connect() as stream, real.connect() as long:
+        stream.sendall(raw_post("/v1/completions", {**ENDLESS, "stream": True}))
+        stream.recv(1)
+        long.sendall(raw_post("/generate", tgi(prompt)))
+        eventually(lambda: real.metric('catd_sequences{state="running"}') == 2, "its prefill")
+        before = real.metrics()
+        tokens = "catd_generated_tokens_total"
+        eventually(lambda: real.metric(tokens) >= before[tokens] + 2, "the stream to go on")
+        assert real.get("/health").ok
+        assert not select.select([long], [], [], 0)[0], "the long prompt is over already"
+    eventually(lambda: sequences(real) == 0, "both to end")
+
+
+def test_the_queue_has_a_limit_and_clients_can_leave_it(real):
+    many = {**ENDLESS, "prompt": [f"{i}" + " word" * 100 for i in range(256)]}
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(real.connect()) for _ in range(4)]
+        for count, connection in enumerate(connections, 1):
+            connection.sendall(raw_post("/v1/completions", {**many, "stream": count % 2 == 0}))
+            eventually(lambda count=count: sequences(real) == 256 * count, "admission")
+        refused = real.post("/generate", tgi())
+        assert refused.status_code == 429 and int(refused.headers["Retry-After"]) > 0
+        assert real.metric('catd_sequences{state="waiting"}') >= 512
+        for connection in connections[2:]:
+            connection.close()
+        eventually(lambda: sequences(real) == 512, "the queued ones to go")
+    eventually(lambda: sequences(real) + real.metric("catd_cache_used_bytes") == 0, "the pages")
 
 
 def test_a_thousand_connections_and_256_streams(tiny):
@@ -151,6 +247,26 @@ def test_time_in_the_backlog_counts(serve):
         time.sleep(0.2)
         daemon.process.send_signal(signal.SIGCONT)
         assert json.loads(read_reply(connection).data)["budget"]["elapsed_ms"] > 150
+
+
+def test_the_clock_starts_at_the_first_byte_of_each_request(tiny):
+    request = raw_post("/generate", tgi())
+
+    def elapsed_ms(first, rest):
+        connection.sendall(first)
+        for _ in range(2):
+            assert tiny.get("/health").ok  # so it has been seen
+        time.sleep(0.1)
+        start = time.monotonic()
+        connection.sendall(rest)
+        elapsed = json.loads(read_reply(connection).data)["budget"]["elapsed_ms"]
+        return elapsed, 1e3 * (time.monotonic() - start)
+
+    with tiny.connect() as connection:
+        for _ in range(2):
+            assert elapsed_ms(request[:1], request[1:])[0] >= 100
+        elapsed, by_the_client = elapsed_ms(b"\r\n", request)  # left over from the last body
+        assert elapsed < by_the_client + 50
 
 
 def test_a_stop_finishes_what_has_begun(serve):

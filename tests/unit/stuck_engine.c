@@ -96,6 +96,7 @@ int engine_submit(struct job **job, struct engine_plan *plan, struct engine *eng
             (struct engine_event){.token = {'x'}, .text = text_of("x")};
     if (request->prompts->ids[0] == STUCK_FAILS)
         end_job(fresh, FINISH_FAILED, "a logit is not finite");
+    engine->wake(engine->wake_context);
     return 0;
 }
 
@@ -109,8 +110,8 @@ bool job_next(struct job *job, struct engine_event *event)
 
 struct job_progress job_progress(struct job *job)
 {
-    (void)job;
-    return (struct job_progress){0};
+    bool has_token = job->queued > 0 && job->events[0].token.id >= 0;
+    return (struct job_progress){.first_token = has_token ? clock_now() : 0};
 }
 
 void job_cut(struct job *job)

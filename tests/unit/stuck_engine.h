@@ -18,4 +18,6 @@ enum {
 struct engine {
     atomic_int jobs;
     sem_t *tokenizer_gate;
+    void (*wake)(void *context);
+    void *wake_context;
 };

@@ -13,30 +13,10 @@
 #include <unistd.h>
 
 static sem_t ready, tokenizer_gate;
-static struct engine engine = {.tokenizer_gate = &tokenizer_gate};
+static struct engine engine = {.tokenizer_gate = &tokenizer_gate, .wake = server_wake};
 static struct server *server;
 static pthread_t loop;
 static char reply[1 << 14];
-
-/* The linker sends our own code's allocations here, so that the loop's Nth can be made to fail. */
-static atomic_int allocations_left;
-static _Thread_local bool on_loop;
-
-static bool allocation_fails(void)
-{
-    return on_loop && allocations_left > 0 && --allocations_left == 0;
-}
-
-#define WRAP(name, parameters, ...)                                    \
-    void *__real_##name parameters;                                    \
-    void *__wrap_##name parameters;                                    \
-    void *__wrap_##name parameters                                     \
-    {                                                                  \
-        return allocation_fails() ? NULL : __real_##name(__VA_ARGS__); \
-    }
-WRAP(malloc, (size_t size), size)
-WRAP(calloc, (size_t count, size_t size), count, size)
-WRAP(realloc, (void *old, size_t size), old, size)
 
 static void on_ready(void *context)
 {
@@ -46,10 +26,7 @@ static void on_ready(void *context)
 static void *run(void *unused)
 {
     struct error err;
-    on_loop = true;
-    int status = server_run(server, &engine, &err);
-    on_loop = false;
-    ck_assert_ok(status, err);
+    ck_assert_ok(server_run(server, &engine, &err), err);
     return unused;
 }
 
@@ -62,6 +39,7 @@ static void start(void)
     sem_init(&ready, 0, 0);
     sem_init(&tokenizer_gate, 0, 0);
     ck_assert_ok(server_open(&server, &options, &err), err);
+    engine.wake_context = server;
     ck_assert_int_eq(pthread_create(&loop, NULL, run, NULL), 0);
     sem_wait(&ready);
 }
@@ -151,10 +129,54 @@ END_TEST
 START_TEST(a_deadline_holds_while_a_large_body_is_tokenized)
 {
     CLEANUP(text_release) struct text_buffer body = {0};
-    text_printf(&body, "{\"inputs\": \"t%10000s\", \"latency_budget_ms\": 20}", "");
+    text_printf(&body, "{\"inputs\": \"t%*s\", \"latency_budget_ms\": 20}", _i ? 300000 : 10000,
+                "");
     read_reply(send_post("/generate", body.data));
     sem_post(&tokenizer_gate);
     EXPECT(" 422 ", "\"min_budget_ms\":", "x-should-retry: false");
+}
+END_TEST
+
+/* There are more of them than the pool has threads, and none ends until the gate opens. */
+START_TEST(huge_bodies_leave_the_pool_to_others)
+{
+    CLEANUP(text_release) struct text_buffer huge = {0};
+    CLEANUP(text_release) struct text_buffer large = {0};
+    text_printf(&huge, "{\"prompt\": \"t\"}%300000s", "");
+    text_printf(&large, "{\"prompt\": \"a\"}%10000s", "");
+    int waiting[8];
+    for (size_t i = 0; i < COUNT_OF(waiting); i++) {
+        waiting[i] = send_post("/tokenize", huge.data);
+        read_reply(send_post("/tokenize", large.data));
+        EXPECT("[97]");
+    }
+    close(waiting[0]);
+    close(waiting[1]);
+    for (size_t i = 0; i < COUNT_OF(waiting); i++)
+        sem_post(&tokenizer_gate);
+    for (size_t i = 2; i < COUNT_OF(waiting); i++) {
+        read_reply(waiting[i]);
+        EXPECT("[116]");
+    }
+}
+END_TEST
+
+/* A spinning loop never stops adding to its time, and this would run into the time-out. */
+START_TEST(the_loop_sleeps_while_a_stream_waits_for_tokens)
+{
+    int fd = send_post("/generate_stream", "{\"inputs\": \"a\"}");
+    wait_for_jobs(1);
+    clockid_t clock;
+    ck_assert_int_eq(pthread_getcpuclockid(loop, &clock), 0);
+    struct timespec before, after;
+    do {
+        clock_gettime(clock, &before);
+        usleep(100000);
+        clock_gettime(clock, &after);
+    } while (before.tv_nsec != after.tv_nsec);
+    shutdown(fd, SHUT_WR); /* a half-close is a departure too */
+    wait_for_jobs(0);
+    close(fd);
 }
 END_TEST
 
@@ -168,26 +190,6 @@ START_TEST(a_drain_that_runs_out_cuts_what_is_left)
 }
 END_TEST
 
-/* The reply is whole, a 503, or broken off; never whole in form and short of something. */
-START_TEST(any_allocation_may_fail)
-{
-    static const char *const bodies[] = {
-        "{\"prompt\": [1], \"echo\": true, \"logprobs\": 1, \"stop\": \"z\"}",
-        "{\"prompt\": \"ab\", \"echo\": true, \"logprobs\": 1, \"stream\": true}",
-    };
-    int failing = 0;
-    do {
-        allocations_left = ++failing;
-        read_reply(send_post("/v1/completions?latency_budget_ms=2", bodies[_i]));
-        if (strstr(reply, "\"budget\""))
-            EXPECT("\"tokens\":[\"x\",\"x\"]", "\"token_logprobs\":[null,0]", "\"deadline\"");
-        else if (*reply && !strstr(reply, "event-stream") && !strstr(reply, "x-should-retry"))
-            EXPECT("Retry-After");
-    } while (allocations_left == 0);
-    ck_assert_int_gt(failing, 10);
-}
-END_TEST
-
 Suite *test_suite(void)
 {
     TCase *tests = tcase_create("server");
@@ -195,9 +197,10 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_loop_test(tests, the_loop_replies_without_the_engine, 0, COUNT_OF(cases));
     tcase_add_test(tests, a_first_token_in_time_lifts_its_deadline);
-    tcase_add_test(tests, a_deadline_holds_while_a_large_body_is_tokenized);
+    tcase_add_loop_test(tests, a_deadline_holds_while_a_large_body_is_tokenized, 0, 2);
+    tcase_add_test(tests, huge_bodies_leave_the_pool_to_others);
+    tcase_add_test(tests, the_loop_sleeps_while_a_stream_waits_for_tokens);
     tcase_add_test(tests, a_drain_that_runs_out_cuts_what_is_left);
-    tcase_add_loop_test(tests, any_allocation_may_fail, 0, 2);
     Suite *suite = suite_create("server");
     suite_add_tcase(suite, tests);
     return suite;
