@@ -28,9 +28,19 @@ class Server:
     port: int
     pid: int
 
-    def peak_megabytes(self) -> float:
+    def megabytes(self, field: str) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+    def peak_megabytes(self) -> float:
+        return self.megabytes("VmHWM")
+
+    def metrics(self) -> dict[str, float]:
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.port)) as connection:
+            connection.request("GET", "/metrics")
+            lines = connection.getresponse().read().decode().splitlines()
+        series = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in series}
 
 
 def processor_name() -> str:
@@ -100,12 +110,18 @@ class Stream:
         return int(counts[-1])
 
 
-def request_bytes(body: dict[str, object]) -> bytes:
-    data = json.dumps(body | {"stream": True, "stream_options": {"include_usage": True}}).encode()
+def post_bytes(path: str, body: object, headers: str = "") -> bytes:
+    """A whole request. A body that is not yet bytes becomes JSON."""
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
     return (
-        f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n"
+        f"POST {path} HTTP/1.1\r\nHost: {HOST}\r\n{headers}"
         f"Content-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n"
     ).encode() + data
+
+
+def request_bytes(body: dict[str, object]) -> bytes:
+    streamed = body | {"stream": True, "stream_options": {"include_usage": True}}
+    return post_bytes("/v1/completions", streamed, "Connection: close\r\n")
 
 
 def complete(server: Server, bodies: Sequence[dict[str, object]]) -> list[Stream]:
