@@ -6,6 +6,9 @@
 #include <microhttpd.h>
 #include <stdio.h>
 
+/* The engine can make events faster than the loop writes them, and other calls have deadlines. */
+enum { EVENTS_A_TURN = 32 };
+
 static const double SENDING_BYTES_A_SECOND = 200e6;
 
 /* Writing a reply takes a tenth of a millisecond, but a client on the same busy cores may wait a
@@ -173,12 +176,12 @@ static void update_alarm(struct call *call)
         alarm_set(&call->server->alarms, &call->alarm, cut);
 }
 
-/* Returns false if that ended the call. */
-static bool collect(struct call *call)
+/* Passes on up to `most` events. Returns false if that ended the call. */
+static bool collect(struct call *call, int most)
 {
     struct engine_event event;
-    bool any = false;
-    while (job_next(call->job, &event)) {
+    int count = 0;
+    for (; count < most && job_next(call->job, &event); count++) {
         bool generated = !event.in_prompt && event.token.id >= 0;
         call->generated += generated;
         call->server->metrics.generated_tokens += generated;
@@ -192,11 +195,12 @@ static bool collect(struct call *call)
             return false;
         }
         add_event(call, &event, NULL);
-        any = true;
     }
-    if (any && call->exchange->streaming)
+    if (count == most)
+        server_wake(call->server);
+    if (count > 0 && call->exchange->streaming)
         exchange_flush(call->exchange, false);
-    if (any)
+    if (count > 0)
         update_alarm(call);
     return true;
 }
@@ -206,21 +210,21 @@ void generations_collect(struct server *server)
     for (struct call *call = LIST_FIRST(&server->calls), *next; call; call = next) {
         next = LIST_NEXT(call, link);
         if (call->job)
-            collect(call);
+            collect(call, EVENTS_A_TURN);
     }
 }
 
 void generation_cut(struct call *call)
 {
     job_cut(call->job);
-    collect(call);
+    collect(call, INT_MAX);
 }
 
 /* A first token may have come since we last looked. */
 static void on_deadline(void *context)
 {
     struct call *call = context;
-    if (!collect(call))
+    if (!collect(call, EVENTS_A_TURN))
         return;
     double cut = next_cut_time(call);
     if (cut != 0 && cut <= clock_now())

@@ -4,6 +4,7 @@ struct job {
     struct engine *engine;
     struct engine_event events[2];
     int queued, taken;
+    bool gushes;
 };
 
 const struct engine_info *engine_info(const struct engine *engine)
@@ -90,6 +91,7 @@ int engine_submit(struct job **job, struct engine_plan *plan, struct engine *eng
     if (!fresh)
         return error_memory(err);
     fresh->engine = engine;
+    fresh->gushes = request->prompts->ids[0] == STUCK_GUSHES;
     engine->jobs++;
     if (request->prompts->ids[0] != STUCK_SILENT)
         fresh->events[fresh->queued++] =
@@ -102,8 +104,9 @@ int engine_submit(struct job **job, struct engine_plan *plan, struct engine *eng
 
 bool job_next(struct job *job, struct engine_event *event)
 {
+    *event = (struct engine_event){.token = {'x'}, .text = text_of("")};
     if (job->taken == job->queued)
-        return false;
+        return job->gushes;
     *event = job->events[job->taken++];
     return true;
 }

@@ -11,6 +11,7 @@
 enum {
     STUCK_SILENT = 's',     /* no token at all */
     STUCK_FAILS = 'f',      /* the token, then a failure */
+    STUCK_GUSHES = 'g',     /* tokens without end, faster than they can be taken */
     STUCK_BUSY = 'b',       /* refused, for 2.5 s */
     STUCK_TOKENIZING = 't', /* engine_tokenize() waits for `tokenizer_gate` */
 };

@@ -137,6 +137,17 @@ START_TEST(a_deadline_holds_while_a_large_body_is_tokenized)
 }
 END_TEST
 
+START_TEST(a_deadline_holds_beside_a_flood_of_tokens)
+{
+    int fd = send_post("/generate", "{\"inputs\": \"gush\"}");
+    wait_for_jobs(1);
+    read_reply(send_post("/generate?latency_budget_ms=20", "{\"inputs\": \"a\"}"));
+    EXPECT(" 200 ", "\"deadline\"");
+    close(fd);
+    wait_for_jobs(0);
+}
+END_TEST
+
 /* There are more of them than the pool has threads, and none ends until the gate opens. */
 START_TEST(huge_bodies_leave_the_pool_to_others)
 {
@@ -198,6 +209,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, the_loop_replies_without_the_engine, 0, COUNT_OF(cases));
     tcase_add_test(tests, a_first_token_in_time_lifts_its_deadline);
     tcase_add_loop_test(tests, a_deadline_holds_while_a_large_body_is_tokenized, 0, 2);
+    tcase_add_test(tests, a_deadline_holds_beside_a_flood_of_tokens);
     tcase_add_test(tests, huge_bodies_leave_the_pool_to_others);
     tcase_add_test(tests, the_loop_sleeps_while_a_stream_waits_for_tokens);
     tcase_add_test(tests, a_drain_that_runs_out_cuts_what_is_left);
