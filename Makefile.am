@@ -50,7 +50,7 @@ print-cppflags:
 	@: $(info $(AM_CPPFLAGS))
 .PHONY: print-cppflags
 
-EXTRA_DIST += debian
+EXTRA_DIST += $(addprefix debian/,changelog control copyright postinst postrm prerm rules source)
 dist_doc_DATA = $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/README.md $(srcdir)/docs/*.*))
 examplesdir = $(docdir)/examples
 dist_examples_DATA = docs/examples/alerts.yml docs/examples/nginx.conf

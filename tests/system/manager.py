@@ -10,7 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import requests
 from daemon import PATIENCE, TINY_CAT, eventually
+from load import ONE_TOKEN
 
 URL = "http://127.0.0.1:8080"  # in the manager's own network namespace
 CLONE_NEWNET = 0x40000000
@@ -39,6 +41,10 @@ STUB_UNITS = {
         StandardOutput=null
     """,
 }
+
+
+def generate(**options):
+    return requests.post(URL + "/generate", json=ONE_TOKEN, timeout=PATIENCE, **options)
 
 
 def write(path, text):

@@ -7,10 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import requests
-from daemon import PATIENCE, SOURCE, TINY_CAT, Daemon, program
-from load import ONE_TOKEN
-from manager import URL, boot
+from daemon import SOURCE, TINY_CAT, Daemon, program
+from load import ONE_TOKEN, clients
+from manager import boot, generate, write
 
 JOBS = f"-j{os.cpu_count()}"
 
@@ -109,14 +108,35 @@ def test_the_tarball_serves(unpacked, tmp_path, assert_serves):
     assert_serves(tmp_path / "prefix/bin/catd")
 
 
+def dpkg(systemd, *arguments):
+    """The manager's root has the host's libraries, but no record of them."""
+    write(systemd.path("/var/lib/dpkg/info/format"), "1\n")
+    systemd.path("/usr/sbin/policy-rc.d").unlink(missing_ok=True)  # a container's forbids restarts
+    systemd.run("dpkg", "--force-depends", "--force-confold", *arguments)
+
+
 @pytest.mark.slow
-def test_the_debian_package_is_clean_and_its_service_serves(unpacked, tmp_path):
+def test_the_debian_package_is_clean_and_installs_upgrades_and_purges(unpacked, tmp_path):
     run("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=unpacked)
     shutil.rmtree(unpacked)
     run("lintian", "--fail-on=error", next(tmp_path.glob("*.changes")))
-    run("dpkg-deb", "--extract", next(tmp_path.glob("catd_*.deb")), tmp_path / "package")
+    package = next(tmp_path.glob("catd_*.deb"))
+    run("dpkg-deb", "--extract", package, tmp_path / "package")
     for file in ("man/man1/catd.1.gz", "bash-completion/completions/catd"):
         assert (tmp_path / "package/usr/share" / file).is_file()
+
     with boot(tmp_path / "package", tmp_path) as systemd:
+        shutil.copy(package, systemd.path("/srv/catd.deb"))
+        systemd.configure(model="demo")
+        dpkg(systemd, "--install", "/srv/catd.deb")
+        assert systemd.show("ActiveState") == "inactive"
         systemd.run("systemctl", "start", "catd")
-        assert requests.post(URL + "/generate", json=ONE_TOKEN, timeout=PATIENCE).ok
+        first = systemd.show("MainPID")
+        with clients(generate, count=1):
+            dpkg(systemd, "--install", "/srv/catd.deb")
+        assert systemd.show("MainPID") != first
+
+        dpkg(systemd, "--purge", "catd")
+        assert systemd.show("ActiveState") == "inactive"
+        assert systemd.show("ActiveState", "catd.socket") == "inactive"
+        assert not systemd.path("/var/cache/private/catd").exists()

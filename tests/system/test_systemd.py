@@ -15,7 +15,7 @@ import pytest
 import requests
 from daemon import PATIENCE, SOURCE, eventually
 from load import ONE_TOKEN, clients, long_stream
-from manager import URL, boot, write
+from manager import URL, boot, generate, write
 
 HUB_MODEL = SOURCE / "tests/data/families/llama3"
 PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 0x4206, 0x4207, 0x40000000
@@ -25,10 +25,6 @@ PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 0x4206, 0x4207, 0x40000000
 def systemd(installed, tmp_path):
     with boot(installed, tmp_path) as manager:
         yield manager
-
-
-def generate(**options):
-    return requests.post(URL + "/generate", json=ONE_TOKEN, timeout=PATIENCE, **options)
 
 
 def budget():
