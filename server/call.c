@@ -4,11 +4,14 @@
  * can need seconds and forty times its size in memory, and a few would fill the pool. */
 #include "server/call.h"
 
+#include "server/admission.h"
 #include "server/generation.h"
+#include "server/report.h"
 
 #include <malloc.h>
 #include <math.h>
 #include <microhttpd.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { PARSE_ON_LOOP_BYTES = 32 << 10, TOKENIZE_ON_LOOP_BYTES = 4 << 10, HUGE_BYTES = 256 << 10 };
@@ -43,6 +46,21 @@ void call_end(struct call *call)
     uv_cancel((uv_req_t *)&call->task);
 }
 
+void call_reply(const struct call *call, struct text_buffer *body, int chunk_size)
+{
+    char size[16];
+    snprintf(size, sizeof size, "%d", chunk_size);
+    const struct header headers[] = {
+        {"X-Chunk-Size", chunk_size > 0 ? size : NULL},
+        {"X-Accel-Buffering", body ? NULL : "no"}, /* nginx would hold a stream back */
+        {0},
+    };
+    if (body)
+        exchange_reply(call->exchange, MHD_HTTP_OK, body, headers);
+    else
+        exchange_open_stream(call->exchange, headers);
+}
+
 void call_refuse(struct call *call, const struct wire_error *error)
 {
     exchange_refuse(call->exchange, error);
@@ -65,7 +83,7 @@ static void on_gone(void *context)
 {
     struct call *call = context;
     if (call->job)
-        generation_account(call, OUTCOME_CANCELLED);
+        report_ending(call, OUTCOME_CANCELLED);
     call_end(call);
 }
 
@@ -99,7 +117,7 @@ static void on_slow_preparation(void *context)
                                .first_token_limits = first_token,
                                .min_budget = 2 * (clock_now() - call->arrival),
                                .retry_after = 1};
-    generation_refuse(call, &plan);
+    admission_refuse(call, &plan);
 }
 
 static double tighter(double a, double b)
@@ -117,7 +135,7 @@ static void watch_preparation(struct call *call)
     double grace = is_huge(call) ? 0 : TOKENIZING_GRACE;
     call->alarm.ring = on_slow_preparation;
     alarm_set(&call->server->alarms, &call->alarm,
-              fmax(generation_cut_time(call->arrival, budget), call->began + grace));
+              fmax(budget_cut_time(call->arrival, budget), call->began + grace));
 }
 
 static int apply_policy(struct wire_budget *budget, const struct server_policy *policy,
@@ -163,7 +181,7 @@ static void finish_stage(struct call *call)
     } else if (generates(call)) {
         generation_start(call);
     } else if (work->form == WIRE_FORM_ESTIMATE) {
-        generation_estimate(call);
+        admission_estimate(call);
     } else {
         exchange_reply(call->exchange, MHD_HTTP_OK, &work->answer, NULL);
         call_end(call);

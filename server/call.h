@@ -34,6 +34,9 @@ struct call {
 
 void call_start(struct exchange *exchange, enum wire_form form);
 
+/* Sends a 200, or with no body opens a stream. */
+void call_reply(const struct call *call, struct text_buffer *body, int chunk_size);
+
 /* These free the call, now or when its thread is done. call_end() follows a finished reply. */
 void call_end(struct call *call);
 void call_refuse(struct call *call, const struct wire_error *error);
