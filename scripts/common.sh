@@ -49,3 +49,12 @@ configure() {
 build() {
     make --no-print-directory --jobs="$(nproc)" --directory="$top/$1" "${@:2}"
 }
+
+# build_vector_kernels FOLDER: builds these without instruments, under which the real model would
+# take hours. The plain kernels, which are the same source, get them.
+build_vector_kernels() {
+    case $(uname -m) in
+    x86_64) build "$1" --silent SANITIZE= libavx2.a libavx512.a ;;
+    aarch64) build "$1" --silent SANITIZE= libneon.a ;;
+    esac
+}

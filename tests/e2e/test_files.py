@@ -136,11 +136,12 @@ class TestFitting:
         assert self.finish(self.start()) == (0, "")
 
     @pytest.mark.parametrize("killed", [False, True], ids=["full disk", "kill"])
-    def test_a_write_that_is_broken_off_leaves_no_adapter(self, killed):
+    def test_a_write_that_is_broken_off_leaves_no_adapter(self, killed, monkeypatch):
         def limit_files():
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
 
+        monkeypatch.setenv("GCOV_PREFIX", str(self.cache))  # the limit would cut those files too
         # Python ignores SIGXFSZ. Restored, it kills the program in the middle of its write.
         status, log = self.finish(self.start(preexec_fn=limit_files, restore_signals=killed))
         assert status == -signal.SIGXFSZ if killed else "too large" in log
