@@ -45,6 +45,10 @@ int config_file_read(void *settings, struct config_values *values, const struct 
     if (strlen(file.data) != file.size)
         return error_set(err, -EINVAL, "%s: holds NUL bytes; save it as UTF-8", path);
 
+    /* inih ends no line at a lone CR, so an opening comment would swallow the whole file. */
+    for (char *cr = file.data; (cr = strchr(cr, '\r')); cr++)
+        *cr = cr[1] == '\n' ? ' ' : '\n';
+
     /* By default inih cuts a line at 199 bytes, and joins an indented one to the key above. */
     ini_max_line = CONFIG_FILE_LIMIT + 3;
     ini_allow_multiline = false;

@@ -65,6 +65,11 @@ static void stream_end(struct stream *stream, enum engine_finish finish, bool wi
         return;
     if (finish != FINISH_STOP_STRING)
         reply_text_flush(stream->reply, &stream->text);
+    if (stream->text.failed) {
+        stream->job->failure = (struct error){"out of memory"};
+        finish = FINISH_FAILED;
+        with_token = false;
+    }
     stream->finish = finish;
     stream->ends_without_token = !with_token;
     scheduler_remove(stream->job->engine->scheduler, &stream->sequence,

@@ -133,7 +133,7 @@ def test_speed_covers_every_length_and_chunk_size(bench):
     shapes = [(cell["length"], cell["chunk_size"]) for cell in cells]
     assert shapes == [(33, 4), (33, 32), (100, 4), (100, 32)]
     assert all(value > 0 for cell in cells for value in cell.values())
-    assert len(report["sampling_us"]) == 5 and report["memory_bytes_per_s"] > 0
+    assert len(report["sampling_us"]) == 6 and report["memory_bytes_per_s"] > 0
 
 
 def test_the_sweep_plots_each_server(tmp_path):

@@ -10,13 +10,13 @@
 #define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 static atomic_long countdown;
-static atomic_bool armed, stays_failed;
+static atomic_bool armed, stays_failed, fails_in_caller;
 static atomic_int mappings;
-static _Thread_local bool spared;
+static _Thread_local bool is_caller;
 
 UNSANITIZED static bool fails(void)
 {
-    if (!armed || spared)
+    if (!armed || is_caller != fails_in_caller)
         return false;
     long left = --countdown;
     if (left > 0 || (left < 0 && !stays_failed))
@@ -56,8 +56,10 @@ int __wrap_munmap(void *address, size_t size)
     return __real_munmap(address, size);
 }
 
-void memory_fail_at(long nth, bool for_good)
+void memory_fail_at(long nth, bool for_good, enum failing_threads threads)
 {
+    is_caller = true;
+    fails_in_caller = threads == THIS_THREAD;
     countdown = nth;
     stays_failed = for_good;
     armed = true;
@@ -67,11 +69,6 @@ bool memory_restore(void)
 {
     armed = false;
     return countdown <= 0;
-}
-
-void memory_spare_this_thread(void)
-{
-    spared = true;
 }
 
 int memory_other_holdings(void)

@@ -4,14 +4,14 @@
 
 #include <stdbool.h>
 
-/* The `nth` allocation from now fails, on whichever thread; with `for_good`, all after it too. */
-void memory_fail_at(long nth, bool for_good);
+enum failing_threads { THIS_THREAD, OTHER_THREADS };
+
+/* Their `nth` allocation from now fails; with `for_good`, all after it too. A sanitizer aborts if
+ * that happens in a thread that is just starting. */
+void memory_fail_at(long nth, bool for_good, enum failing_threads threads);
 
 /* Lets allocations succeed again, and returns whether one failed. */
 bool memory_restore(void);
-
-/* This thread's allocations are neither counted nor made to fail. */
-void memory_spare_this_thread(void);
 
 /* The program's own mappings and descriptors, which LeakSanitizer does not follow. */
 int memory_other_holdings(void);

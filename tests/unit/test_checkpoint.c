@@ -355,7 +355,7 @@ START_TEST(each_allocation_may_fail)
     struct model_spec spec;
     int refusals = 0;
     for (long nth = 1, failed = true; failed; nth++) {
-        memory_fail_at(nth, true);
+        memory_fail_at(nth, true, THIS_THREAD);
         int status = read_spec(&spec, test_data(MODELS[_i][0]));
         failed = memory_restore();
         refusals += status < 0;

@@ -63,7 +63,7 @@ START_TEST(a_load_fails_cleanly)
     ck_assert_ok(load(&options), err); /* fits the adapter, and lets the libraries set up */
     int holdings = memory_other_holdings();
     for (long nth = 1;; nth++) {
-        memory_fail_at(nth, for_good);
+        memory_fail_at(nth, for_good, THIS_THREAD);
         int status = load(&options);
         if (!memory_restore()) {
             ck_assert_ok(status, err);
@@ -190,22 +190,15 @@ static const struct {
     {"/detokenize", "{'tokens': [97, 195, 256]}", 0},
 };
 
-START_TEST(a_request_fails_cleanly)
+static void fail_each_allocation(const char *path, const char *body, bool for_good)
 {
-    CLEANUP(text_release) struct text_buffer body = {0};
     CLEANUP(text_release) struct text_buffer right = {0};
-    const char *path = requests[_i / 2].path;
-    text_printf(&body, "%s%*s", requests[_i / 2].body, requests[_i / 2].padding, "");
-    for (char *quote = body.data; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    start_daemon();
-    memory_spare_this_thread();
-    ck_assert_int_eq(post(&right, path, body.data), 200);
+    ck_assert_int_eq(post(&right, path, body), 200);
     int refusals = 0;
     for (long nth = 1, failed = true; failed; nth++) {
         CLEANUP(text_release) struct text_buffer reply = {0};
-        memory_fail_at(nth, _i % 2);
-        long status = post(&reply, path, body.data);
+        memory_fail_at(nth, for_good, OTHER_THREADS);
+        long status = post(&reply, path, body);
         failed = memory_restore();
         if (status == 200 && strcmp(reply.data, right.data) == 0)
             continue;
@@ -214,6 +207,39 @@ START_TEST(a_request_fails_cleanly)
         refusals++;
     }
     ck_assert_int_gt(refusals, 15);
+}
+
+START_TEST(a_request_fails_cleanly)
+{
+    start_daemon();
+    CLEANUP(text_release) struct text_buffer reply = {0};
+    /* After this every thread has started. */
+    post(&reply, "/generate", "{\"inputs\": \"a\", \"parameters\": {\"max_new_tokens\": 1}}");
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        CLEANUP(text_release) struct text_buffer body = {0};
+        text_printf(&body, "%s%*s", requests[i].body, requests[i].padding, "");
+        for (char *quote = body.data; (quote = strchr(quote, '\''));)
+            *quote = '"';
+        fail_each_allocation(requests[i].path, body.data, _i);
+    }
+    stop_daemon();
+}
+END_TEST
+
+/* The whole reply is the start of a stop string, so it is let go only at the end. */
+START_TEST(held_text_is_never_lost)
+{
+    static const char start[] =
+        "{\"inputs\": \"a\", \"parameters\": {\"ignore_eos\": true, \"max_new_tokens\": 90";
+    CLEANUP(text_release) struct text_buffer body = {0};
+    CLEANUP(text_release) struct text_buffer reply = {0};
+    start_daemon();
+    text_printf(&body, "%s}}", start);
+    ck_assert_int_eq(post(&reply, "/generate", body.data), 200);
+    const char *text = strchr(reply.data, ':') + 1, *end = strstr(text, "\",\"budget\"");
+    body.size = 0;
+    text_printf(&body, "%s, \"stop\": %.*s and more\"}}", start, (int)(end - text), text);
+    fail_each_allocation("/generate", body.data, false);
     stop_daemon();
 }
 END_TEST
@@ -223,6 +249,7 @@ Suite *test_suite(void)
     TCase *tests;
     Suite *suite = scratch_suite("out_of_memory", &tests);
     tcase_add_loop_test(tests, a_load_fails_cleanly, 0, 3);
-    tcase_add_loop_test(tests, a_request_fails_cleanly, 0, 2 * COUNT_OF(requests));
+    tcase_add_loop_test(tests, a_request_fails_cleanly, 0, 2);
+    tcase_add_test(tests, held_text_is_never_lost);
     return suite;
 }

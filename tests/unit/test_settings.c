@@ -31,7 +31,7 @@ static int load(const char *text, char *flag, char *value)
 START_TEST(a_file_is_read_as_people_save_it)
 {
     ck_assert_ok(load("\xef\xbb\xbf[model]\r\nModel = \"my model\"\r\n  threads=3 # few\r\n"
-                      "; budgets\r\ndefault_budget_ms = 1500\r\nallow-no-key = Yes",
+                      "; budgets\rdefault_budget_ms = 1500\r\nallow-no-key = Yes",
                       NULL, NULL),
                  err);
     ck_assert_str_eq(settings.engine.model, "my model");
