@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,6 +42,18 @@ class Server:
             lines = connection.getresponse().read().decode().splitlines()
         series = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {name: float(value) for name, value in series}
+
+    def budgeted_outcomes(self) -> Counter[str]:
+        """How catd's requests ended. Exits if it served one that had no budget."""
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.port)) as connection:
+            connection.request("GET", "/metrics")
+            metrics = connection.getresponse().read().decode()
+        counts = re.findall(r'catd_requests_total\{outcome="(\w+)"\} ([1-9]\d*)', metrics)
+        outcomes = Counter({name: int(count) for name, count in counts})
+        served = outcomes["complete"] + outcomes["deadline"]
+        if f"catd_overshoot_seconds_count {served}\n" not in metrics:
+            sys.exit(f"some of the {served} requests that catd served had no budget")
+        return outcomes
 
 
 def processor_name() -> str:
