@@ -14,7 +14,7 @@ struct settings {
     struct engine_options engine;
     struct eval_settings eval;
     struct option_ints lengths;
-    const char *recall, *json, *svg;
+    const char *recall, *keep, *json, *svg;
     bool kl, no_store;
 };
 
@@ -26,6 +26,9 @@ static const struct option_spec eval_specs[] = {
      "Prompts for each test and length, with 8 facts or questions each (default 12; with --kl, 4)"},
     {"recall", "TEST", OPTION_TEXT(struct settings, recall),
      "The facts to plant: codes (the default), details or both"},
+    {"keep", "RULE", OPTION_TEXT(struct settings, keep),
+     "Which old entries a dense model keeps: learnt (the default), or for comparison as many in a "
+     "window or at a stride"},
     {"questions", "FILE", OPTION_TEXT(struct settings, eval.questions_path),
      "Also ask these questions, in SQuAD's format"},
     {"seed", "N", OPTION_U64(struct settings, eval.seed), "Chooses prompts and facts (default 0)"},
@@ -93,9 +96,10 @@ static int complete_settings(struct settings *settings)
         return usage_fail(&usage, "--token-ids is only for --kl");
     if (!eval->text_path && !eval->ids_path)
         return usage_fail(&usage, "name a text with --text");
-    if (settings->kl &&
-        (settings->svg || settings->recall || eval->questions_path || settings->lengths.count > 1))
-        return usage_fail(&usage, "--kl takes one length, and no --svg, --recall or --questions");
+    if (settings->kl && (settings->svg || settings->recall || settings->keep ||
+                         eval->questions_path || settings->lengths.count > 1))
+        return usage_fail(&usage,
+                          "--kl takes one length, and no --svg, --recall, --keep or --questions");
 
     const char *recall = settings->recall ? settings->recall : recall_test_names[RECALL_CODES];
     bool any = false;
@@ -106,6 +110,9 @@ static int complete_settings(struct settings *settings)
     }
     if (!any)
         return usage_fail(&usage, "--recall: expected codes, details or both");
+    while (settings->keep && strcasecmp(settings->keep, keep_names[eval->keep]) != 0)
+        if (++eval->keep == KEEP_CHOICES)
+            return usage_fail(&usage, "--keep: expected learnt, window or stride");
     if (!eval->contexts)
         eval->contexts = settings->kl ? DEFAULT_WINDOWS : DEFAULT_CONTEXTS;
     eval->lengths = (struct eval_lengths){settings->lengths.items, settings->lengths.count};

@@ -18,7 +18,7 @@ static const struct command {
     {"generate", command_generate, "Generate text in the terminal"},
     {"pull", command_pull, "Download a model and prepare it for serving"},
     {"train", command_train, "Train a CAT from text files"},
-    {"adapt", command_adapt, "Fit chunk compression to a dense model"},
+    {"adapt", command_adapt, "Fit or tune a dense model's chunk compression"},
     {"eval", command_eval, "Measure quality at each chunk size"},
     {"bench", command_bench, "Measure speed, or test a server under load"},
 };

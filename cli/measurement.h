@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-/* One line: formats, kernels, threads and processor. */
+/* One line: formats, kernels, threads, processor and predictor. */
 void subject_print(const struct eval_subject *subject);
 
 /* The same as the head of a JSON report, or NULL without memory. */

@@ -156,8 +156,11 @@ int loaded_open(struct loaded **out, const struct engine_options *options, struc
 {
     CLEANUP(loaded_close) struct loaded *loaded = NULL;
     TRY(loaded_open_bare(&loaded, options, err));
+    struct adapter *adapter = NULL;
     if (loaded_needs_adapter(loaded))
-        TRY(adapter_attach(loaded, options->reporter, err));
+        TRY(adapter_open(&adapter, loaded, (struct adapter_options){.reporter = options->reporter},
+                         err));
+    adapter_close(adapter);
     /* The tokenizer's JSON took tens of megabytes in small pieces, which malloc would keep. */
     malloc_trim(0);
     *out = TAKE(loaded);

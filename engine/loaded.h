@@ -15,7 +15,8 @@ struct loaded {
     struct chat *chat; /* NULL if chat_error says why there is none */
     struct error chat_error;
     struct model *model; /* with its adapter, if it needs one; no pages are reserved */
-    struct sampler *samplers[POOL_MAX_THREADS];         /* one for each worker */
+    struct sampler *samplers[POOL_MAX_THREADS]; /* one for each worker */
+    const char *predictor; /* the adapter's is "fitted", "shipped" or "tuned"; NULL with none */
     int chunk_sizes[MAX_CHUNK_SIZES], chunk_size_count; /* those on offer, ascending */
     int end_tokens[MAX_END_TOKENS], end_token_count;
 };

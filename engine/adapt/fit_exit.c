@@ -92,8 +92,8 @@ static int add_sample(struct fit *fit, const struct sample *sample, struct error
     return 0;
 }
 
-static int fit_map(struct exit_map *map, struct arena *arena, const struct loaded *loaded,
-                   int layer, const struct sample *samples, int count, struct error *err)
+int fit_exit(struct exit_map *map, struct arena *arena, const struct loaded *loaded, int layer,
+             const struct sample *samples, int count, struct error *err)
 {
     const struct stack_spec *spec = &checkpoint_spec(loaded->checkpoint)->decoder;
     struct fit fit = {.loaded = loaded, .spec = spec, .map = exit_map_shape(spec, layer)};
@@ -143,7 +143,7 @@ static int try_exit(double *loss, const struct loaded *loaded, int layer,
 {
     CLEANUP(arena_release) struct arena arena = {0};
     struct exit_map map;
-    TRY(fit_map(&map, &arena, loaded, layer, samples + HELD_OUT, SAMPLE_COUNT - HELD_OUT, err));
+    TRY(fit_exit(&map, &arena, loaded, layer, samples + HELD_OUT, SAMPLE_COUNT - HELD_OUT, err));
     TRY(model_set_exit(loaded->model, &map, err));
     TRY(measure_loss(loss, loaded, samples, err));
     return model_set_exit(loaded->model, NULL, err);
@@ -155,13 +155,12 @@ static int candidate_layer(int layers, int candidate)
     return layers - layers * candidate / (2 * CANDIDATES);
 }
 
-int fit_exit(struct exit_map *map, struct arena *arena, const struct loaded *loaded,
-             const struct sample samples[SAMPLE_COUNT], const struct reporter *reporter,
-             struct error *err)
+int fit_exit_layer(const struct loaded *loaded, const struct sample samples[SAMPLE_COUNT],
+                   const struct reporter *reporter, struct error *err)
 {
     static const char task[] = "choosing the exit layer";
     int layers = checkpoint_spec(loaded->checkpoint)->decoder.layers, passed = 0;
-    int rounds = __builtin_ctz(CANDIDATES) + 1;
+    int rounds = __builtin_ctz(CANDIDATES);
     double whole_loss, loss;
     TRY(measure_loss(&whole_loss, loaded, samples, err));
     for (int round = 0, stride = CANDIDATES / 2; stride && whole_loss < WORST_USABLE_LOSS;
@@ -173,10 +172,24 @@ int fit_exit(struct exit_map *map, struct arena *arena, const struct loaded *loa
         TRY(try_exit(&loss, loaded, layer, samples, err));
         passed += loss <= whole_loss + TOLERATED_LOSS ? stride : 0;
     }
-    int layer = candidate_layer(layers, MAX(passed - MARGIN, 0));
-    *map = (struct exit_map){0};
-    if (layer < layers)
-        TRY(fit_map(map, arena, loaded, layer, samples, SAMPLE_COUNT, err));
     report_progress(reporter, task, rounds, rounds);
-    return 0;
+    int layer = candidate_layer(layers, MAX(passed - MARGIN, 0));
+    return layer < layers ? layer : 0;
+}
+
+int fit_check_exit_layer(const struct loaded *loaded, int layer,
+                         const struct sample samples[SAMPLE_COUNT], struct error *err)
+{
+    double whole_loss, loss;
+    TRY(measure_loss(&whole_loss, loaded, samples, err));
+    if (whole_loss >= WORST_USABLE_LOSS)
+        return error_set(err, -EINVAL,
+                         "the model repeats text too badly to tell if an exit is safe");
+    TRY(try_exit(&loss, loaded, layer, samples, err));
+    if (loss > whole_loss + TOLERATED_LOSS)
+        return error_set(err, -EINVAL,
+                         "an exit after %d layers is not safe: it raises the loss on repeated text "
+                         "by %.3f nats a token, and the limit is %g",
+                         layer, loss - whole_loss, TOLERATED_LOSS);
+    return layer;
 }

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TEXT_PAGES = SAMPLE_TEXT / PAGE_ENTRIES };
+enum { TEXT_PAGES = LONGEST_TEXT / PAGE_ENTRIES };
 
 static const char request[] = "\n\nRepeat the text above, word for word:\n\n";
 
@@ -39,6 +39,7 @@ static const char *const openings[SAMPLE_COUNT] = {
 
 struct writing {
     const struct loaded *loaded;
+    uint64_t seed;
     struct batch batch;
     int32_t pages[SAMPLE_COUNT][TEXT_PAGES];
     struct sampler *samplers[SAMPLE_COUNT];
@@ -70,23 +71,22 @@ static void pick_token(void *context, const struct slice *slice, int position, f
 {
     (void)worker;
     const struct writing *writing = context;
-    struct sample *sample = slice->owner;
+    int32_t *tokens = slice->owner;
     ptrdiff_t index = slice - writing->batch.slices;
     struct sampling sampling = SAMPLING_GREEDY;
     sampling.temperature = 1;
     sampling.top_k = 50;
-    sampling.seed = (uint64_t)index;
+    sampling.seed = writing->seed + index;
     for (int i = 0; i < writing->loaded->end_token_count; i++)
         logits[writing->loaded->end_tokens[i]] = -INFINITY;
-    sample->tokens[position + 1] = sampler_pick(writing->samplers[index], &sampling, logits,
-                                                sample->tokens, position + 1, position + 1);
+    tokens[position + 1] = sampler_pick(writing->samplers[index], &sampling, logits, tokens,
+                                        position + 1, position + 1);
 }
 
-static int open_text(struct writing *writing, struct sample *sample, int index, struct error *err)
+static int open_text(struct writing *writing, int32_t *tokens, int index, struct error *err)
 {
     const struct loaded *loaded = writing->loaded;
-    int opening =
-        put_text(sample->tokens, loaded->tokenizer, openings[index], ENCODE_ADD_SPECIAL, err);
+    int opening = put_text(tokens, loaded->tokenizer, openings[index], ENCODE_ADD_SPECIAL, err);
     TRY(opening);
     writing->samplers[index] =
         sampler_new(model_info(loaded->model)->vocabulary, model_kernels(loaded->model));
@@ -95,9 +95,9 @@ static int open_text(struct writing *writing, struct sample *sample, int index, 
     for (int page = 0; page < TEXT_PAGES; page++)
         writing->pages[index][page] = index * TEXT_PAGES + page;
     writing->batch.slices[writing->batch.count++] = (struct slice){
-        .owner = sample,
+        .owner = tokens,
         .layout = loaded_layout(loaded, 1, opening, false),
-        .tokens = sample->tokens,
+        .tokens = tokens,
         .ordered_pages = writing->pages[index],
     };
     return 0;
@@ -116,25 +116,36 @@ static int add_repeat(struct sample *sample, const struct tokenizer *tokenizer, 
     return 0;
 }
 
-int samples_write(struct sample samples[SAMPLE_COUNT], const struct loaded *loaded,
-                  const struct reporter *reporter, struct error *err)
+int samples_write_texts(int32_t *texts, int length, uint64_t seed, const struct loaded *loaded,
+                        const struct reporter *reporter, struct error *err)
 {
     CLEANUP(writing_free) struct writing *writing = calloc(1, sizeof *writing);
     if (!writing)
         return error_memory(err);
     writing->loaded = loaded;
+    writing->seed = seed;
     TRY(model_reserve_pages(loaded->model, SAMPLE_COUNT * TEXT_PAGES, err));
     for (int i = 0; i < SAMPLE_COUNT; i++)
-        TRY(open_text(writing, &samples[i], i, err));
-    for (int end = 1; end < SAMPLE_TEXT; end++) {
+        TRY(open_text(writing, texts + (size_t)i * length, i, err));
+    for (int end = 1; end < length; end++) {
         for (int i = 0; i < SAMPLE_COUNT; i++) {
             writing->batch.slices[i].start = end - 1;
             writing->batch.slices[i].end = end;
         }
         TRY(model_run(loaded->model, &writing->batch, pick_token, writing, err));
-        report_progress(reporter, "writing samples to fit on", end, SAMPLE_TEXT - 1);
+        report_progress(reporter, "writing samples to fit on", end, length - 1);
     }
-    for (int i = 0; i < SAMPLE_COUNT; i++)
+    return 0;
+}
+
+int samples_write(struct sample samples[SAMPLE_COUNT], const struct loaded *loaded,
+                  const struct reporter *reporter, struct error *err)
+{
+    int32_t texts[SAMPLE_COUNT * SAMPLE_TEXT];
+    TRY(samples_write_texts(texts, SAMPLE_TEXT, 0, loaded, reporter, err));
+    for (int i = 0; i < SAMPLE_COUNT; i++) {
+        memcpy(samples[i].tokens, texts + i * SAMPLE_TEXT, SAMPLE_TEXT * sizeof *texts);
         TRY(add_repeat(&samples[i], loaded->tokenizer, err));
+    }
     return 0;
 }

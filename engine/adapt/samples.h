@@ -9,6 +9,7 @@ enum {
     SAMPLE_TEXT = 384,
     SAMPLE_REQUEST = 64, /* at most */
     SAMPLE_CAPACITY = 2 * SAMPLE_TEXT + SAMPLE_REQUEST,
+    LONGEST_TEXT = 768,
 };
 
 struct sample {
@@ -16,6 +17,10 @@ struct sample {
     int repeat_start, end;
 };
 
-/* Takes over the model's pages. */
+/* Has the model write SAMPLE_COUNT texts of `length` tokens, one after another in `texts`. `length`
+ * is whole pages, and at most LONGEST_TEXT. Both functions take over the model's pages. */
+int samples_write_texts(int32_t *texts, int length, uint64_t seed, const struct loaded *loaded,
+                        const struct reporter *reporter, struct error *err);
+
 int samples_write(struct sample samples[SAMPLE_COUNT], const struct loaded *loaded,
                   const struct reporter *reporter, struct error *err);

@@ -1,17 +1,17 @@
-/* Each passage's prompt is read once at each chunk size, as a request's would be. What follows is
- * teacher-forced: the text's own continuation for perplexity, and then, going back to the prompt's
- * end each time, every probe. A fact is recalled if each of its tokens is the greedy choice. */
+/* Every passage is read at each chunk size: its tail gives the perplexity, and its probes the
+ * recall or the answers. */
 #include "engine/eval/eval.h"
 
 #include "engine/eval/quality.h"
 #include "engine/eval/questions.h"
+#include "engine/eval/reading.h"
 #include "engine/eval/subject.h"
 #include "engine/eval/text_file.h"
-#include "engine/model/solo.h"
-
-#include <float.h>
 
 enum { DEFAULT_LENGTH = 2048, LEAST_TAIL = 64, QUESTIONS = RECALL_TESTS };
+
+const char *const keep_names[KEEP_CHOICES] = {"learnt", "window", "stride"};
+static const enum keeping keeping_rules[KEEP_CHOICES] = {KEEPING_BEST, KEEPING_LAST, KEEPING_EVEN};
 
 struct evaluation {
     const struct eval_settings *settings;
@@ -20,12 +20,7 @@ struct evaluation {
     struct text_buffer prose;
     struct questions questions;
     double done, total; /* prompt tokens, for the progress bar */
-
     struct passage passage;
-    int32_t *ids; /* the passage's, or its prompt and a probe */
-    /* What the model predicts for the tokens after the prompt. */
-    int32_t choices[PASSAGE_TAIL + 1];
-    float logprobs[PASSAGE_TAIL + 1];
 };
 
 static void evaluation_free(struct evaluation *evaluation)
@@ -34,38 +29,18 @@ static void evaluation_free(struct evaluation *evaluation)
     text_release(&evaluation->prose);
     questions_release(&evaluation->questions);
     free(evaluation->passage.ids);
-    free(evaluation->ids);
     free(evaluation);
 }
 DEFINE_CLEANUP(struct evaluation *, evaluation_free)
 
-static void read_logits(void *context, const struct slice *slice, int position, float *logits,
-                        int worker)
-{
-    struct evaluation *evaluation = context;
-    struct sampler *sampler = evaluation->loaded->samplers[worker];
-    int index = position + 1 - slice->layout.prompt_tokens;
-    evaluation->choices[index] = sampler_pick(sampler, &SAMPLING_GREEDY, logits, NULL, 0, 0);
-    evaluation->logprobs[index] =
-        sampler_score(sampler, logits, slice->tokens[position + 1], NULL, 0);
-}
-
-/* Runs until `count` tokens after the prompt have been read. */
-static int advance(struct evaluation *evaluation, struct solo *solo, int count, struct error *err)
-{
-    return solo_run(solo, evaluation->ids, evaluation->passage.length + count, SLICE_MAX_ROWS,
-                    read_logits, evaluation, err);
-}
-
 /* Reads the prompt and then a reply's worth of the text one token at a time, and times both. */
-static int time_request(struct eval_cell *cell, struct evaluation *evaluation, struct solo *solo,
-                        struct error *err)
+static int time_request(struct eval_cell *cell, struct reading *reading, struct error *err)
 {
     double start = clock_now();
-    TRY(advance(evaluation, solo, 0, err));
+    TRY(reading_advance(reading, 0, err));
     double first_token = clock_now();
     for (int count = 1; count < EVAL_REPLY_TOKENS; count++)
-        TRY(advance(evaluation, solo, count, err));
+        TRY(reading_advance(reading, count, err));
     double end = clock_now();
     tally_add(&cell->prefill, log(first_token - start), 1);
     tally_add(&cell->each_token, log((end - first_token) / (EVAL_REPLY_TOKENS - 1)), 1);
@@ -74,16 +49,12 @@ static int time_request(struct eval_cell *cell, struct evaluation *evaluation, s
 }
 
 /* The loss is of the tail but for its first token. `*base` is NaN until a chunk size sets it. */
-static int score_tail(struct eval_cell *cell, double *base, struct evaluation *evaluation,
-                      struct solo *solo, struct error *err)
+static int score_tail(struct eval_cell *cell, double *base, struct reading *reading,
+                      struct error *err)
 {
-    int count = evaluation->passage.tail - 1;
+    int count = reading->passage->tail - 1;
     double loss = 0;
-    TRY(advance(evaluation, solo, count, err));
-    for (int i = 1; i <= count; i++)
-        loss -= evaluation->logprobs[i];
-    if (loss >= FLT_MAX)
-        return error_set(err, -EDOM, "the model's logits are not finite");
+    TRY(reading_score_tail(&loss, reading, err));
     if (isnan(*base))
         *base = loss;
     tally_add(&cell->loss, loss, count);
@@ -91,24 +62,16 @@ static int score_tail(struct eval_cell *cell, double *base, struct evaluation *e
     return 0;
 }
 
-static void pose(struct evaluation *evaluation, struct solo *solo, const struct probe *probe)
+static int score_facts(struct eval_cell *cell, enum recall_test test, struct reading *reading,
+                       struct error *err)
 {
-    int length = evaluation->passage.length;
-    solo_rewind(solo, length);
-    memcpy(evaluation->ids + length, probe->ids, probe->count * sizeof(int32_t));
-}
-
-static int score_facts(struct eval_cell *cell, enum recall_test test, struct evaluation *evaluation,
-                       struct solo *solo, struct error *err)
-{
-    const struct passage *passage = &evaluation->passage;
+    const struct passage *passage = reading->passage;
     int recalled[EVAL_DEPTHS] = {0}, asked[EVAL_DEPTHS] = {0}, all = 0;
     for (int i = 0; i < passage->probe_count; i++) {
         const struct probe *probe = &passage->probes[i];
-        pose(evaluation, solo, probe);
-        TRY(advance(evaluation, solo, probe->count - 1, err));
-        bool right = memcmp(evaluation->choices + probe->asked, probe->ids + probe->asked,
-                            (probe->count - probe->asked) * sizeof(int32_t)) == 0;
+        double loss = 0;
+        int right = reading_score_probe(&loss, reading, probe, err);
+        TRY(right);
         recalled[probe->depth] += right;
         asked[probe->depth]++;
         all += right;
@@ -120,19 +83,19 @@ static int score_facts(struct eval_cell *cell, enum recall_test test, struct eva
 }
 
 /* Generates greedily, to the end of a line or of the reply. */
-static int answer(struct text_buffer *reply, struct evaluation *evaluation, struct solo *solo,
-                  const struct probe *probe, struct error *err)
+static int answer(struct text_buffer *reply, struct reading *reading, const struct probe *probe,
+                  struct error *err)
 {
-    const struct tokenizer *tokenizer = evaluation->loaded->tokenizer;
-    pose(evaluation, solo, probe);
+    const struct tokenizer *tokenizer = reading->loaded->tokenizer;
+    reading_pose(reading, probe);
     text_append(reply, "", 0);
     for (int count = probe->asked; count < probe->asked + ANSWER_MAX_TOKENS; count++) {
-        TRY(advance(evaluation, solo, count, err));
-        int32_t token = evaluation->choices[count];
+        TRY(reading_advance(reading, count, err));
+        int32_t token = reading->choices[count];
         struct text bytes = tokenizer_bytes(tokenizer, token);
         if (tokenizer_is_control(tokenizer, token))
             break;
-        evaluation->ids[evaluation->passage.length + count] = token;
+        reading->ids[reading->passage->length + count] = token;
         text_append(reply, bytes.data, bytes.size);
         char *newline =
             reply->failed ? NULL : strchr(reply->data + strspn(reply->data, " \n"), '\n');
@@ -144,15 +107,14 @@ static int answer(struct text_buffer *reply, struct evaluation *evaluation, stru
     return reply->failed ? error_memory(err) : 0;
 }
 
-static int score_answers(struct eval_cell *cell, struct evaluation *evaluation, struct solo *solo,
-                         struct error *err)
+static int score_answers(struct eval_cell *cell, struct reading *reading, struct error *err)
 {
-    const struct passage *passage = &evaluation->passage;
+    const struct passage *passage = reading->passage;
     struct answer_score sum = {0};
-    TRY(advance(evaluation, solo, 0, err));
+    TRY(reading_advance(reading, 0, err));
     for (int i = 0; i < passage->probe_count; i++) {
         CLEANUP(text_release) struct text_buffer reply = {0};
-        TRY(answer(&reply, evaluation, solo, &passage->probes[i], err));
+        TRY(answer(&reply, reading, &passage->probes[i], err));
         struct answer_score score = answer_score(reply.data, passage->probes[i].answers);
         sum.exact_match += score.exact_match;
         sum.f1 += score.f1;
@@ -169,18 +131,17 @@ static int read_passage(struct eval_cell *cell, double *base_loss, struct evalua
                         int chunk_size, int test, struct error *err)
 {
     const struct passage *passage = &evaluation->passage;
-    struct model *model = evaluation->loaded->model;
-    struct layout layout = loaded_layout(evaluation->loaded, chunk_size, passage->length, false);
-    CLEANUP(solo_close) struct solo *solo = NULL;
-    TRY(solo_open(&solo, model, &layout, passage->length + passage->tail, err));
-    memcpy(evaluation->ids, passage->ids, passage->filled * sizeof(int32_t));
-    cell->cache_bytes = model_info(model)->page_bytes *
-                        layout_peak_pages(&layout, passage->length + EVAL_REPLY_TOKENS - 1);
+    CLEANUP(reading_close) struct reading *reading = NULL;
+    TRY(reading_open(&reading, evaluation->loaded, passage, chunk_size, err));
+    solo_keep(reading->solo, keeping_rules[evaluation->settings->keep]);
+    cell->cache_bytes =
+        model_info(evaluation->loaded->model)->page_bytes *
+        layout_peak_pages(&reading->layout, passage->length + EVAL_REPLY_TOKENS - 1);
     if (test == QUESTIONS)
-        return score_answers(cell, evaluation, solo, err);
-    TRY(time_request(cell, evaluation, solo, err));
-    TRY(score_tail(cell, base_loss, evaluation, solo, err));
-    return score_facts(cell, test, evaluation, solo, err);
+        return score_answers(cell, reading, err);
+    TRY(time_request(cell, reading, err));
+    TRY(score_tail(cell, base_loss, reading, err));
+    return score_facts(cell, test, reading, err);
 }
 
 /* The chunk sizes take turns on a passage, so that a change in the machine's speed slows all. */
@@ -216,9 +177,8 @@ static int prepare(struct evaluation *evaluation, const struct eval_subject *sub
                    struct error *err)
 {
     size_t capacity = subject->lengths[subject->length_count - 1] + PASSAGE_TAIL + 1;
-    evaluation->ids = calloc(capacity, sizeof(int32_t));
     evaluation->passage.ids = calloc(capacity, sizeof(int32_t));
-    if (!evaluation->ids || !evaluation->passage.ids)
+    if (!evaluation->passage.ids)
         return error_memory(err);
     double passages = (double)evaluation->settings->contexts * subject->chunk_size_count;
     for (int i = 0; i < subject->length_count; i++)
@@ -258,13 +218,19 @@ int eval_quality(struct eval_results *results, const struct engine_options *opti
     if (settings->questions_path)
         TRY(questions_load(&evaluation->questions, settings->questions_path, err));
     TRY(loaded_open(&evaluation->loaded, options, err));
+    if (settings->keep != KEEP_LEARNT && !loaded_needs_adapter(evaluation->loaded))
+        return error_set(err, -EINVAL, "a %s needs a dense model and a chunk size above 1",
+                         keep_names[settings->keep]);
     TRY(subject_describe(&results->subject, evaluation->loaded, settings->lengths,
                          (const int[]){DEFAULT_LENGTH, 0}, LEAST_TAIL, err));
+    if (settings->keep != KEEP_LEARNT)
+        results->subject.predictor = keep_names[settings->keep];
     TRY(prepare(evaluation, &results->subject, err));
     TRY(run_all(results, evaluation, err));
 
     struct error failure;
-    if (settings->store && quality_store(evaluation->loaded, results, &failure) < 0) {
+    if (settings->store && settings->keep == KEEP_LEARNT &&
+        quality_store(evaluation->loaded, results, &failure) < 0) {
         error_prefix(&failure, "the result cannot be stored for /info and /estimate");
         report_warning(options->reporter, failure.message);
     }

@@ -10,6 +10,7 @@ enum { EVAL_MAX_LENGTHS = 8, EVAL_DEPTHS = 4, EVAL_REPLY_TOKENS = 32 };
 /* What was measured, and on what. */
 struct eval_subject {
     char hash[65], weights[16], kv[16], kernels[32], processor[128];
+    const char *predictor; /* "fitted", "shipped", "tuned" or a fixed pattern; NULL if none ran */
     int threads;
     int chunk_sizes[ENGINE_MAX_CHUNK_SIZES], chunk_size_count;
     int lengths[EVAL_MAX_LENGTHS], length_count; /* ascending */
@@ -29,6 +30,11 @@ enum recall_test {
 
 extern const char *const recall_test_names[RECALL_TESTS];
 
+/* Which old entries a dense model keeps. The fixed patterns keep as many, for comparison. */
+enum keep { KEEP_LEARNT, KEEP_WINDOW, KEEP_STRIDE, KEEP_CHOICES };
+
+extern const char *const keep_names[KEEP_CHOICES];
+
 struct eval_settings {
     const char *text_path;
     const char *questions_path; /* in SQuAD's format, or NULL */
@@ -37,7 +43,8 @@ struct eval_settings {
     int contexts; /* for each test at each length */
     uint64_t seed;
     bool tests[RECALL_TESTS];
-    bool store; /* for engine_info() */
+    enum keep keep;
+    bool store; /* for engine_info(); a fixed pattern's result never is */
 };
 
 /* One chunk size at one length. Every chunk size reads the same contexts. */

@@ -1,8 +1,10 @@
 #include "engine/eval/quality.h"
 
+#include "engine/adapt/adapter.h"
 #include "engine/base/file.h"
 #include "engine/base/json_file.h"
-#include "engine/base/random.h"
+
+#include <math.h>
 
 enum { QUALITY_FORMAT = 1, MAX_FILE_BYTES = 1 << 16 };
 
@@ -11,17 +13,6 @@ static int quality_path(char path[PATH_MAX], const struct loaded *loaded, struct
     const struct model_info *info = model_info(loaded->model);
     return path_format(path, err, "%s/quality/%s-%s-%s.json", loaded->cache_folder, loaded->hash,
                        info->weights, info->kv);
-}
-
-/* Tells adapters apart: every fit or tuning moves the predictor's biases. */
-static uint32_t adapter_mark(const struct loaded *loaded)
-{
-    const struct stack_spec *decoder = &model_info(loaded->model)->spec->decoder;
-    const unsigned char *bytes = (const unsigned char *)model_predictor(loaded->model).biases;
-    struct random hash = {0};
-    for (size_t i = 0; i < sizeof(float) * decoder->layers * decoder->kv_heads; i++)
-        hash.state = random_next(&hash) ^ bytes[i];
-    return (uint32_t)hash.state;
 }
 
 /* Of the first test that asked anything, or NaN. */

@@ -20,7 +20,8 @@ int subject_describe(struct eval_subject *subject, const struct loaded *loaded,
                      struct eval_lengths lengths, const int *defaults, int room, struct error *err)
 {
     const struct model_info *info = model_info(loaded->model);
-    *subject = (struct eval_subject){.threads = pool_threads(loaded->pool),
+    *subject = (struct eval_subject){.predictor = loaded->predictor,
+                                     .threads = pool_threads(loaded->pool),
                                      .chunk_size_count = loaded->chunk_size_count};
     memcpy(subject->chunk_sizes, loaded->chunk_sizes, sizeof subject->chunk_sizes);
     memcpy(subject->hash, loaded->hash, sizeof subject->hash);

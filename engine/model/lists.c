@@ -8,6 +8,7 @@ struct lists *lists_new(int count, int max_entries)
     struct lists *lists = calloc(1, sizeof *lists + sizeof(int32_t) * count * (1 + max_blocks));
     if (lists) {
         lists->count = count;
+        lists->max_entries = max_entries;
         lists->max_blocks = max_blocks;
     }
     return lists;
@@ -107,6 +108,31 @@ static void choose_entries(const struct fold *fold)
     }
 }
 
+static bool pattern_keeps(const struct slice *slice, int position)
+{
+    int size = slice->layout.chunk_size;
+    int old = layout_retired_pages(&slice->layout, slice->lists->max_entries) * PAGE_ENTRIES;
+    return position < SINK_TOKENS ||
+           (slice->lists->keeping == KEEPING_LAST ? position >= old - (old - SINK_TOKENS) / size
+                                                  : position % size == 0);
+}
+
+static void follow_pattern(const struct fold *fold)
+{
+    struct lists *lists = fold->slice->lists;
+    struct choice choice = {.first_entry = lists_length(lists, 0)};
+    int count = 0;
+    for (int i = 0; i < SPAN_TOKENS; i++) {
+        bool kept = pattern_keeps(fold->slice, lists->folded_spans * SPAN_TOKENS + i);
+        choice.kept[i / BLOCK] |= (uint64_t)kept << i % BLOCK;
+        count += kept;
+    }
+    for (int list = 0; list < lists->count; list++) {
+        fold->choices[list] = choice;
+        grow(lists, list, count);
+    }
+}
+
 static void copy_entries(void *context, int list, int worker)
 {
     (void)worker;
@@ -137,7 +163,7 @@ void lists_fold(const struct slice *slice, const struct cache *cache, struct cho
             .sinks = lists->folded_spans ? 0 : SINK_TOKENS,
             .choices = choices,
         };
-        choose_entries(&fold);
+        (lists->keeping == KEEPING_BEST ? choose_entries : follow_pattern)(&fold);
         pool_run(pool, lists->count, copy_entries, &fold);
     }
 }

@@ -8,9 +8,18 @@
 #include "engine/model/cache.h"
 #include "engine/model/matrix.h"
 
+/* Which old entries stay. The last two rules are for comparison: they keep the same tokens in every
+ * list, and in the end no more than the first. */
+enum keeping {
+    KEEPING_BEST,
+    KEEPING_LAST, /* of those that are old when the sequence is at its longest */
+    KEEPING_EVEN,
+};
+
 struct lists {
+    enum keeping keeping;
     int folded_spans, used_blocks;
-    int count, max_blocks;
+    int count, max_entries, max_blocks;
     /* Each list's length, then each list's block numbers. */
     int32_t cells[];
 };

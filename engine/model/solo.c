@@ -1,7 +1,5 @@
 #include "engine/model/solo.h"
 
-#include "engine/model/lists.h"
-
 struct solo {
     struct model *model;
     struct batch batch;
@@ -38,6 +36,11 @@ void solo_close(struct solo *solo)
     if (solo)
         free(solo->batch.slices[0].lists);
     free(solo);
+}
+
+void solo_keep(struct solo *solo, enum keeping keeping)
+{
+    solo->batch.slices[0].lists->keeping = keeping;
 }
 
 int solo_run(struct solo *solo, const int32_t *tokens, int end, int rows, logits_reader *reader,

@@ -2,6 +2,7 @@
  * pages and retires none, so it can go back. */
 #pragma once
 
+#include "engine/model/lists.h"
 #include "engine/model/model.h"
 
 struct solo;
@@ -11,6 +12,9 @@ int solo_open(struct solo **solo, struct model *model, const struct layout *layo
               struct error *err);
 void solo_close(struct solo *solo);
 DEFINE_CLEANUP(struct solo *, solo_close)
+
+/* Changes the rule for old entries, before the first run. */
+void solo_keep(struct solo *solo, enum keeping keeping);
 
 /* Runs tokens from where the sequence stands up to `end`, in slices of about `rows` rows. `tokens`
  * starts at position 0. Logits come for every position from the prompt's last token on, and for all

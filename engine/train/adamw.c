@@ -72,27 +72,42 @@ static void update_piece(void *context, int piece, int worker)
     }
 }
 
-int adamw_step(const struct adamw *adamw, struct bank *const *gradients, int count, double rate,
-               double step, struct pool *pool, struct error *err)
+/* `squares` is the gradient's squared norm. */
+static int plan_update(struct update *update, double squares, double rate, double step,
+                       struct error *err)
 {
-    struct update update = {
-        .adamw = adamw,
-        .gradients = gradients,
-        .count = count,
-        .rate = (float)rate,
-        .mean_gain = (float)(rate / (1 - pow(mean_decay, step))),
-        .square_gain = (float)(1 / (1 - pow(square_decay, step))),
-    };
-    pool_run(pool, PIECES, sum_piece, &update);
-    double squares = 0;
-    for (int i = 0; i < PIECES; i++)
-        squares += update.squares[i];
     if (!isfinite(squares))
         return error_set(err, -ERANGE,
                          "training diverged at step %.0f; try a lower learning rate than %g", step,
                          rate);
-    update.clip = (float)(1 / fmax(1, sqrt(squares)));
+    update->clip = (float)(1 / fmax(1, sqrt(squares)));
+    update->rate = (float)rate;
+    update->mean_gain = (float)(rate / (1 - pow(mean_decay, step)));
+    update->square_gain = (float)(1 / (1 - pow(square_decay, step)));
+    return 0;
+}
+
+int adamw_step(const struct adamw *adamw, struct bank *const *gradients, int count, double rate,
+               double step, struct pool *pool, struct error *err)
+{
+    struct update update = {.adamw = adamw, .gradients = gradients, .count = count};
+    pool_run(pool, PIECES, sum_piece, &update);
+    double squares = 0;
+    for (int i = 0; i < PIECES; i++)
+        squares += update.squares[i];
+    TRY(plan_update(&update, squares, rate, step, err));
     pool_run(pool, PIECES, update_piece, &update);
+    return 0;
+}
+
+int adam_step(const struct adam *adam, float *gradient, double rate, double step, struct error *err)
+{
+    struct update update = {0};
+    TRY(plan_update(&update, kernels_best()->dot(gradient, gradient, (int)(adam->size / BLOCK)),
+                    rate, step, err));
+    for (size_t at = 0; at < adam->size; at += BLOCK)
+        update_block(adam->weights + at, adam->means + at, adam->squares + at, gradient + at,
+                     &update, 1);
     return 0;
 }
 

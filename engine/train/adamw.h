@@ -14,6 +14,15 @@ struct adamw {
 int adamw_step(const struct adamw *adamw, struct bank *const *gradients, int count, double rate,
                double step, struct pool *pool, struct error *err);
 
+/* The same step with no weight decay, on the calling thread, for one array of whole blocks. */
+struct adam {
+    float *weights, *means, *squares;
+    size_t size;
+};
+
+int adam_step(const struct adam *adam, float *gradient, double rate, double step,
+              struct error *err);
+
 /* The share of the peak rate when `done` of the run, from 0 to 1, is behind: a short warm-up, and
  * then a straight line to zero. */
 double adamw_schedule(double done, double step);

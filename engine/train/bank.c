@@ -3,7 +3,7 @@
 #include "engine/base/random.h"
 #include "engine/kernels/kernels.h"
 
-static int check_widths(const struct stack_spec *stack, struct error *err)
+int bank_check_widths(const struct stack_spec *stack, struct error *err)
 {
     const int widths[] = {stack->width, stack->hidden, stack->head_size};
     for (size_t i = 0; i < COUNT_OF(widths); i++)
@@ -28,8 +28,8 @@ static void bind_tensors(struct bank *bank, const struct model_spec *spec)
 
 int bank_open(struct bank **out, const struct model_spec *spec, struct error *err)
 {
-    TRY(check_widths(&spec->decoder, err));
-    TRY(check_widths(&spec->compressor, err));
+    TRY(bank_check_widths(&spec->decoder, err));
+    TRY(bank_check_widths(&spec->compressor, err));
     CLEANUP(bank_close) struct bank *bank = calloc(1, sizeof *bank);
     if (!bank)
         return error_memory(err);

@@ -11,6 +11,7 @@
  * Among gradients, NULL freezes the weight. */
 struct layer {
     float *of[WEIGHT_KINDS];
+    const struct frozen_matrix *frozen[WEIGHT_KINDS]; /* in place of `of`; a bank has none */
 };
 
 struct bank {
@@ -22,7 +23,11 @@ struct bank {
     struct layer *stacks[2]; /* by enum stack, then by layer */
 };
 
-/* It starts as zeros. Every width in the spec must be a multiple of 64. */
+/* Refuses a stack with a width that is not a multiple of 64: the backward passes have no padding.
+ */
+int bank_check_widths(const struct stack_spec *stack, struct error *err);
+
+/* It starts as zeros. */
 int bank_open(struct bank **bank, const struct model_spec *spec, struct error *err);
 void bank_close(struct bank *bank);
 DEFINE_CLEANUP(struct bank *, bank_close)

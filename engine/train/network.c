@@ -34,7 +34,8 @@ static void place_stack(struct network *network, enum stack stack, int rows, int
 {
     const struct model_spec *spec = network->spec;
     tape_place(&network->tapes[stack], &network->arena,
-               stack == STACK_DECODER ? &spec->decoder : &spec->compressor, rows, positions);
+               stack == STACK_DECODER ? &spec->decoder : &spec->compressor,
+               (struct tape_limits){.rows = rows, .positions = positions});
     ARENA_PLACE(&network->arena, network->origins[stack], rows);
 }
 

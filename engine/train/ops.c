@@ -107,15 +107,31 @@ void softmax_backward(float *restrict gradient, const float *restrict probabilit
         gradient[i] = probabilities[i] * (gradient[i] - expected);
 }
 
-float cross_entropy(float *logits, int vocabulary, int target, float weight,
-                    const struct kernels *kernels)
+float logits_to_probabilities(float *logits, int vocabulary, float total,
+                              const struct kernels *kernels)
 {
     int blocks = DIV_UP(vocabulary, BLOCK);
     for (int i = vocabulary; i < blocks * BLOCK; i++)
         logits[i] = -INFINITY;
+    return softmax_forward(logits, blocks, 1, total, kernels);
+}
+
+float cross_entropy(float *logits, int vocabulary, int target, float weight,
+                    const struct kernels *kernels)
+{
     float right = logits[target];
-    float loss = softmax_forward(logits, blocks, 1, weight, kernels) - right;
+    float loss = logits_to_probabilities(logits, vocabulary, weight, kernels) - right;
     logits[target] -= weight;
+    return loss;
+}
+
+float soft_cross_entropy(float *logits, int vocabulary, const float *target,
+                         const struct kernels *kernels)
+{
+    int blocks = DIV_UP(vocabulary, BLOCK);
+    float right = kernels->dot(logits, target, blocks);
+    float loss = logits_to_probabilities(logits, vocabulary, 1, kernels) - right;
+    kernels->add_scaled(logits, target, -1, blocks);
     return loss;
 }
 

@@ -55,6 +55,15 @@ void softmax_backward(float *gradient, const float *probabilities, float expecte
 float cross_entropy(float *logits, int vocabulary, int target, float weight,
                     const struct kernels *kernels);
 
+/* The same, with a weight of 1, against a distribution that is padded with zeros. */
+float soft_cross_entropy(float *logits, int vocabulary, const float *target,
+                         const struct kernels *kernels);
+
+/* Replaces a row of logits by `total` times their probabilities. Returns what softmax_forward()
+ * does. */
+float logits_to_probabilities(float *logits, int vocabulary, float total,
+                              const struct kernels *kernels);
+
 /* Narrows the summary's matrix, as a whole, to `size` numbers: each is the mean of the middle two
  * of `shrink` stored ones. */
 void shrink_forward(float *out, const float *stored, size_t size, int shrink);

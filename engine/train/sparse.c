@@ -4,7 +4,6 @@
 #include "engine/train/ops.h"
 
 #include <cblas.h>
-#include <math.h>
 #include <string.h>
 
 /* Larger tiles multiply faster, and waste more on the pairs in them that are not seen. */
@@ -15,20 +14,24 @@ struct key_range {
     int first, count, column;
 };
 
-/* Some rows of one head. The last three members are offsets in a row of qkv. */
+enum part { KEYS, VALUES };
+
+/* Some rows of one head. Its memory's scores come first. */
 struct tile {
     const struct sparse *sparse;
-    int first, rows, blocks;
+    const float *qkv;
+    int head, first, rows, blocks;
+    struct memory memory;
     struct key_range ranges[2];
-    int query, key, value;
+    int query, parts[2]; /* offsets in a row of qkv */
 };
 
-size_t sparse_scratch(int rows)
+size_t sparse_scratch(int rows, int remembered)
 {
-    return (size_t)TILE_ROWS * ROUND_UP(2 * rows, BLOCK);
+    return (size_t)TILE_ROWS * ROUND_UP(2 * rows + remembered, BLOCK);
 }
 
-static struct tile make_tile(const struct sparse *sparse, int head, int first_row)
+static struct tile make_tile(const struct sparse *sparse, const float *qkv, int head, int first_row)
 {
     const struct stack_spec *spec = sparse->spec;
     int rows = MIN(TILE_ROWS, sparse->rows - first_row);
@@ -38,16 +41,19 @@ static struct tile make_tile(const struct sparse *sparse, int head, int first_ro
         first = MIN(first, sparse->sights[i].first);
         end = MAX(end, sparse->sights[i].end);
     }
-    int key_head = spec->heads + head / (spec->heads / spec->kv_heads);
+    int kv_head = head / (spec->heads / spec->kv_heads), key_head = spec->heads + kv_head;
+    struct memory memory = sparse->memories ? sparse->memories[kv_head] : (struct memory){0};
     return (struct tile){
         .sparse = sparse,
+        .qkv = qkv,
+        .head = head,
         .first = first_row,
         .rows = rows,
-        .blocks = DIV_UP(leading + end - first, BLOCK),
-        .ranges = {{0, leading, 0}, {first, end - first, leading}},
+        .blocks = DIV_UP(memory.count + leading + end - first, BLOCK),
+        .memory = memory,
+        .ranges = {{0, leading, memory.count}, {first, end - first, memory.count + leading}},
         .query = head * spec->head_size,
-        .key = key_head * spec->head_size,
-        .value = (key_head + spec->kv_heads) * spec->head_size,
+        .parts = {key_head * spec->head_size, (key_head + spec->kv_heads) * spec->head_size},
     };
 }
 
@@ -57,28 +63,45 @@ static const struct key_range *first_range(const struct tile *tile)
     return tile->ranges + !tile->ranges[0].count;
 }
 
-/* scores[row][key] = rows[row] . keys[key] */
-static void compare(float *scores, const float *rows, int stride, const float *keys,
-                    const struct tile *tile)
+/* The keys or the values of a memory or a range. */
+struct side {
+    const float *first;
+    int count, stride, column;
+};
+
+/* Returns how many sides the tile has. */
+static int list_sides(struct side sides[3], const struct tile *tile, enum part part)
 {
-    const struct stack_spec *spec = tile->sparse->spec;
-    int width = qkv_width(spec);
+    int size = tile->sparse->spec->head_size, width = qkv_width(tile->sparse->spec), count = 0;
+    if (tile->memory.count)
+        sides[count++] =
+            (struct side){tile->memory.entries + part * size, tile->memory.count, 2 * size, 0};
     for (const struct key_range *range = first_range(tile); range < tile->ranges + 2; range++)
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tile->rows, range->count,
-                    spec->head_size, 1, rows, stride, keys + (size_t)range->first * width, width, 0,
-                    scores + range->column, tile->blocks * BLOCK);
+        sides[count++] = (struct side){tile->qkv + (size_t)range->first * width + tile->parts[part],
+                                       range->count, width, range->column};
+    return count;
 }
 
-/* rows[row] += scale * the sum of scores[row][key] * keys[key] */
-static void gather(float *rows, int stride, float scale, const float *scores, const float *keys,
+/* scores[row][key] = rows[row] . part[key] */
+static void compare(float *scores, const float *rows, int stride, enum part part,
+                    const struct tile *tile)
+{
+    struct side sides[3];
+    for (int i = 0, count = list_sides(sides, tile, part); i < count; i++)
+        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tile->rows, sides[i].count,
+                    tile->sparse->spec->head_size, 1, rows, stride, sides[i].first, sides[i].stride,
+                    0, scores + sides[i].column, tile->blocks * BLOCK);
+}
+
+/* rows[row] += scale * the sum of scores[row][key] * part[key] */
+static void gather(float *rows, int stride, float scale, const float *scores, enum part part,
                    const struct tile *tile)
 {
-    const struct stack_spec *spec = tile->sparse->spec;
-    int width = qkv_width(spec);
-    for (const struct key_range *range = first_range(tile); range < tile->ranges + 2; range++)
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, tile->rows, spec->head_size,
-                    range->count, scale, scores + range->column, tile->blocks * BLOCK,
-                    keys + (size_t)range->first * width, width, 1, rows, stride);
+    struct side sides[3];
+    for (int i = 0, count = list_sides(sides, tile, part); i < count; i++)
+        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, tile->rows,
+                    tile->sparse->spec->head_size, sides[i].count, scale, scores + sides[i].column,
+                    tile->blocks * BLOCK, sides[i].first, sides[i].stride, 1, rows, stride);
 }
 
 /* keys[key] += scale * the sum of scores[row][key] * rows[row] */
@@ -99,25 +122,21 @@ static void hide(float *scores, int first, int end)
         scores[i] = -INFINITY;
 }
 
-static float score_scale(const struct stack_spec *spec)
-{
-    return 1 / sqrtf((float)spec->head_size);
-}
-
 /* Leaves the tile's probabilities in the scratch `scores`. */
-static void weigh(const struct tile *tile, const float *qkv)
+static void weigh(const struct tile *tile)
 {
     const struct sparse *sparse = tile->sparse;
     int width = qkv_width(sparse->spec), columns = tile->blocks * BLOCK;
     int shift = tile->ranges[1].column - tile->ranges[1].first;
-    compare(sparse->scores, qkv + (size_t)tile->first * width + tile->query, width, qkv + tile->key,
+    compare(sparse->scores, tile->qkv + (size_t)tile->first * width + tile->query, width, KEYS,
             tile);
     for (int row = 0; row < tile->rows; row++) {
         const struct sight *sight = &sparse->sights[tile->first + row];
         float *scores = sparse->scores + row * columns;
-        hide(scores, sight->leading, sight->first + shift);
+        hide(scores, tile->memory.count + sight->leading, sight->first + shift);
         hide(scores, sight->end + shift, columns);
-        softmax_forward(scores, tile->blocks, score_scale(sparse->spec), 1, sparse->kernels);
+        sparse->log_sums[tile->head * sparse->rows + tile->first + row] =
+            softmax_forward(scores, tile->blocks, score_scale(sparse->spec), 1, sparse->kernels);
     }
 }
 
@@ -127,23 +146,23 @@ void sparse_forward(float *out, const float *qkv, const struct sparse *sparse)
     memset(out, 0, (size_t)sparse->rows * stride * sizeof *out);
     for (int head = 0; head < sparse->spec->heads; head++)
         for (int row = 0; row < sparse->rows; row += TILE_ROWS) {
-            struct tile tile = make_tile(sparse, head, row);
-            weigh(&tile, qkv);
-            gather(out + (size_t)row * stride + tile.query, stride, 1, sparse->scores,
-                   qkv + tile.value, &tile);
+            struct tile tile = make_tile(sparse, qkv, head, row);
+            weigh(&tile);
+            gather(out + (size_t)row * stride + tile.query, stride, 1, sparse->scores, VALUES,
+                   &tile);
         }
 }
 
 /* `d_out` and `out` start at the tile's first row and head. */
-static void tile_backward(float *d_qkv, const float *d_out, const float *out, const float *qkv,
+static void tile_backward(float *d_qkv, const float *d_out, const float *out,
                           const struct tile *tile)
 {
     const struct sparse *sparse = tile->sparse;
     const struct stack_spec *spec = sparse->spec;
     int width = qkv_width(spec), stride = spec->heads * spec->head_size;
-    weigh(tile, qkv);
-    scatter(d_qkv + tile->value, 1, sparse->scores, d_out, stride, tile);
-    compare(sparse->d_scores, d_out, stride, qkv + tile->value, tile);
+    weigh(tile);
+    scatter(d_qkv + tile->parts[VALUES], 1, sparse->scores, d_out, stride, tile);
+    compare(sparse->d_scores, d_out, stride, VALUES, tile);
     for (int row = 0; row < tile->rows; row++) {
         int at = row * tile->blocks * BLOCK;
         float expected =
@@ -151,8 +170,9 @@ static void tile_backward(float *d_qkv, const float *d_out, const float *out, co
         softmax_backward(sparse->d_scores + at, sparse->scores + at, expected, tile->blocks);
     }
     size_t query = (size_t)tile->first * width + tile->query;
-    gather(d_qkv + query, width, score_scale(spec), sparse->d_scores, qkv + tile->key, tile);
-    scatter(d_qkv + tile->key, score_scale(spec), sparse->d_scores, qkv + query, width, tile);
+    gather(d_qkv + query, width, score_scale(spec), sparse->d_scores, KEYS, tile);
+    scatter(d_qkv + tile->parts[KEYS], score_scale(spec), sparse->d_scores, tile->qkv + query,
+            width, tile);
 }
 
 void sparse_backward(float *d_qkv, const float *d_out, const float *out, const float *qkv,
@@ -162,8 +182,8 @@ void sparse_backward(float *d_qkv, const float *d_out, const float *out, const f
     memset(d_qkv, 0, (size_t)sparse->rows * qkv_width(spec) * sizeof *d_qkv);
     for (int head = 0; head < spec->heads; head++)
         for (int row = 0; row < sparse->rows; row += TILE_ROWS) {
-            struct tile tile = make_tile(sparse, head, row);
+            struct tile tile = make_tile(sparse, qkv, head, row);
             size_t at = (size_t)row * spec->heads * spec->head_size + tile.query;
-            tile_backward(d_qkv, d_out + at, out + at, qkv, &tile);
+            tile_backward(d_qkv, d_out + at, out + at, &tile);
         }
 }

@@ -1,6 +1,6 @@
 #include "engine/train/tape.h"
 
-#include "engine/train/ops.h"
+#include "engine/train/frozen.h"
 
 #include <math.h>
 #include <string.h>
@@ -45,11 +45,11 @@ static void fill_turns(struct tape *tape, int positions)
         }
 }
 
-void tape_place(struct tape *tape, struct arena *arena, const struct stack_spec *spec, int rows,
-                int positions)
+void tape_place(struct tape *tape, struct arena *arena, const struct stack_spec *spec,
+                struct tape_limits limits)
 {
     *tape = (struct tape){.spec = spec, .kernels = kernels_best()};
-    size_t count = rows;
+    size_t count = limits.rows;
     ARENA_PLACE(arena, tape->sights, count);
     ARENA_PLACE(arena, tape->blocks, spec->layers);
     for (int i = 0; i < spec->layers; i++)
@@ -60,14 +60,15 @@ void tape_place(struct tape *tape, struct arena *arena, const struct stack_spec 
     ARENA_PLACE(arena, tape->d_input, count * spec->width);
     ARENA_PLACE(arena, tape->d_wide, count * MAX(2 * spec->hidden, qkv_width(spec)));
     ARENA_PLACE(arena, tape->d_narrow, count * MAX(spec->hidden, query_width(spec)));
-    ARENA_PLACE(arena, tape->scores, sparse_scratch(rows));
-    ARENA_PLACE(arena, tape->d_scores, sparse_scratch(rows));
-    ARENA_PLACE(arena, tape->turns, (size_t)positions * spec->head_size);
-    ARENA_PLACE(arena, tape->returns, (size_t)positions * spec->head_size);
+    ARENA_PLACE(arena, tape->scores, sparse_scratch(limits.rows, limits.remembered));
+    ARENA_PLACE(arena, tape->d_scores, sparse_scratch(limits.rows, limits.remembered));
+    ARENA_PLACE(arena, tape->log_sums, count * spec->heads);
+    ARENA_PLACE(arena, tape->turns, (size_t)limits.positions * spec->head_size);
+    ARENA_PLACE(arena, tape->returns, (size_t)limits.positions * spec->head_size);
     if (!tape->blocks)
         return;
     tape->input = spec->layers ? tape->blocks[0].input : tape->last;
-    fill_turns(tape, positions);
+    fill_turns(tape, limits.positions);
 }
 
 static struct norm row_norm(const struct tape *tape)
@@ -80,10 +81,43 @@ static struct norm head_norm(const struct tape *tape)
     return (struct norm){tape->kernels, 1, tape->spec->head_size, tape->spec->norm_epsilon};
 }
 
-static struct sparse sparse_of(const struct tape *tape)
+static int layer_of(const struct tape *tape, const struct block_tape *block)
 {
-    return (struct sparse){tape->kernels, tape->spec,   tape->sights,
-                           tape->rows,    tape->scores, tape->d_scores};
+    return (int)(block - tape->blocks);
+}
+
+static struct sparse sparse_of(const struct tape *tape, const struct block_tape *block)
+{
+    int first_list = layer_of(tape, block) * tape->spec->kv_heads;
+    return (struct sparse){
+        .kernels = tape->kernels,
+        .spec = tape->spec,
+        .sights = tape->sights,
+        .rows = tape->rows,
+        .scores = tape->scores,
+        .d_scores = tape->d_scores,
+        .memories = tape->memories ? tape->memories + first_list : NULL,
+        .log_sums = tape->log_sums,
+    };
+}
+
+static void project_forward(float *out, enum store store, const float *x,
+                            const struct layer *weights, enum weight kind, struct linear shape)
+{
+    if (weights->frozen[kind])
+        frozen_forward(out, store, x, weights->frozen[kind], shape.rows);
+    else
+        linear_forward(out, store, x, weights->of[kind], shape);
+}
+
+static void project_backward(float *d_x, const struct layer *gradients, const float *d_out,
+                             const float *x, const struct layer *weights, enum weight kind,
+                             struct linear shape)
+{
+    if (weights->frozen[kind])
+        frozen_backward(d_x, d_out, weights->frozen[kind], shape.rows);
+    else
+        linear_backward(d_x, gradients->of[kind], d_out, x, weights->of[kind], shape);
 }
 
 static void copy_rows(float *to, const float *from, const struct tape *tape)
@@ -140,17 +174,17 @@ static void attention_forward(const struct tape *tape, const struct block_tape *
                               const struct layer *weights)
 {
     const struct stack_spec *spec = tape->spec;
-    struct sparse sparse = sparse_of(tape);
+    struct sparse sparse = sparse_of(tape, block);
     norm_forward(block->attention_input, block->input, weights->of[WEIGHT_ATTENTION_NORM],
                  row_norm(tape));
-    linear_forward(block->qkv, STORE, block->attention_input, weights->of[WEIGHT_QUERY],
-                   linear_shape(tape->rows, spec->width, qkv_width(spec)));
+    project_forward(block->qkv, STORE, block->attention_input, weights, WEIGHT_QUERY,
+                    linear_shape(tape->rows, spec->width, qkv_width(spec)));
     for (int row = 0; row < tape->rows; row++)
         heads_forward(tape, block, row, weights);
     sparse_forward(block->attended, block->turned, &sparse);
     copy_rows(block->middle, block->input, tape);
-    linear_forward(block->middle, ADD, block->attended, weights->of[WEIGHT_ATTENTION_OUTPUT],
-                   linear_shape(tape->rows, query_width(spec), spec->width));
+    project_forward(block->middle, ADD, block->attended, weights, WEIGHT_ATTENTION_OUTPUT,
+                    linear_shape(tape->rows, query_width(spec), spec->width));
 }
 
 /* Throughout the backward pass `d_input` is the residual stream's gradient, to which each branch
@@ -159,16 +193,19 @@ static void attention_backward(const struct tape *tape, const struct block_tape 
                                const struct layer *gradients, const struct layer *weights)
 {
     const struct stack_spec *spec = tape->spec;
-    struct sparse sparse = sparse_of(tape);
-    linear_backward(tape->d_narrow, gradients->of[WEIGHT_ATTENTION_OUTPUT], tape->d_input,
-                    block->attended, weights->of[WEIGHT_ATTENTION_OUTPUT],
-                    linear_shape(tape->rows, query_width(spec), spec->width));
+    struct sparse sparse = sparse_of(tape, block);
+    project_backward(tape->d_narrow, gradients, tape->d_input, block->attended, weights,
+                     WEIGHT_ATTENTION_OUTPUT,
+                     linear_shape(tape->rows, query_width(spec), spec->width));
     sparse_backward(tape->d_wide, tape->d_narrow, block->attended, block->turned, &sparse);
+    if (tape->observe)
+        tape->observe(tape->context,
+                      &(struct attention_view){layer_of(tape, block), block->turned,
+                                               block->attended, tape->d_narrow, tape->log_sums});
     for (int row = 0; row < tape->rows; row++)
         heads_backward(tape, block, row, gradients, weights);
-    linear_backward(tape->d_output, gradients->of[WEIGHT_QUERY], tape->d_wide,
-                    block->attention_input, weights->of[WEIGHT_QUERY],
-                    linear_shape(tape->rows, spec->width, qkv_width(spec)));
+    project_backward(tape->d_output, gradients, tape->d_wide, block->attention_input, weights,
+                     WEIGHT_QUERY, linear_shape(tape->rows, spec->width, qkv_width(spec)));
     norm_backward(tape->d_input, gradients->of[WEIGHT_ATTENTION_NORM], tape->d_output, block->input,
                   weights->of[WEIGHT_ATTENTION_NORM], row_norm(tape));
 }
@@ -178,26 +215,26 @@ static void mlp_forward(float *out, const struct tape *tape, const struct block_
 {
     int width = tape->spec->width, hidden = tape->spec->hidden;
     norm_forward(block->mlp_input, block->middle, weights->of[WEIGHT_MLP_NORM], row_norm(tape));
-    linear_forward(block->gate_up, STORE, block->mlp_input, weights->of[WEIGHT_GATE],
-                   linear_shape(tape->rows, width, 2 * hidden));
+    project_forward(block->gate_up, STORE, block->mlp_input, weights, WEIGHT_GATE,
+                    linear_shape(tape->rows, width, 2 * hidden));
     for (size_t at = 0; at < (size_t)tape->rows * hidden; at += hidden)
         swiglu_forward(block->hidden + at, block->gate_up + 2 * at, hidden, tape->kernels);
     copy_rows(out, block->middle, tape);
-    linear_forward(out, ADD, block->hidden, weights->of[WEIGHT_DOWN],
-                   linear_shape(tape->rows, hidden, width));
+    project_forward(out, ADD, block->hidden, weights, WEIGHT_DOWN,
+                    linear_shape(tape->rows, hidden, width));
 }
 
 static void mlp_backward(const struct tape *tape, const struct block_tape *block,
                          const struct layer *gradients, const struct layer *weights)
 {
     int width = tape->spec->width, hidden = tape->spec->hidden;
-    linear_backward(tape->d_narrow, gradients->of[WEIGHT_DOWN], tape->d_input, block->hidden,
-                    weights->of[WEIGHT_DOWN], linear_shape(tape->rows, hidden, width));
+    project_backward(tape->d_narrow, gradients, tape->d_input, block->hidden, weights, WEIGHT_DOWN,
+                     linear_shape(tape->rows, hidden, width));
     for (size_t at = 0; at < (size_t)tape->rows * hidden; at += hidden)
         swiglu_backward(tape->d_wide + 2 * at, tape->d_narrow + at, block->gate_up + 2 * at, hidden,
                         tape->kernels);
-    linear_backward(tape->d_output, gradients->of[WEIGHT_GATE], tape->d_wide, block->mlp_input,
-                    weights->of[WEIGHT_GATE], linear_shape(tape->rows, width, 2 * hidden));
+    project_backward(tape->d_output, gradients, tape->d_wide, block->mlp_input, weights,
+                     WEIGHT_GATE, linear_shape(tape->rows, width, 2 * hidden));
     norm_backward(tape->d_input, gradients->of[WEIGHT_MLP_NORM], tape->d_output, block->middle,
                   weights->of[WEIGHT_MLP_NORM], row_norm(tape));
 }
@@ -214,12 +251,12 @@ void tape_forward(struct tape *tape, const struct layer *weights)
 
 void tape_backward(struct tape *tape, const struct layer *gradients, const struct layer *weights)
 {
-    static const struct layer frozen;
+    static const struct layer none;
     memset(tape->d_input, 0, (size_t)tape->rows * tape->spec->width * sizeof(float));
     norm_backward(tape->d_input, gradients ? gradients->of[WEIGHT_FINAL_NORM] : NULL,
                   tape->d_output, tape->last, weights->of[WEIGHT_FINAL_NORM], row_norm(tape));
     for (int i = tape->spec->layers - 1; i >= 0; i--) {
-        const struct layer *own = gradients ? &gradients[i] : &frozen;
+        const struct layer *own = gradients ? &gradients[i] : &none;
         mlp_backward(tape, &tape->blocks[i], own, &weights[i]);
         attention_backward(tape, &tape->blocks[i], own, &weights[i]);
     }

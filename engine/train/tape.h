@@ -11,22 +11,38 @@
 
 struct block_tape;
 
+/* One layer's attention, as the backward pass leaves it. The arrays are sparse.h's. */
+struct attention_view {
+    int layer;
+    const float *qkv, *out, *d_out, *log_sums;
+};
+
 struct tape {
     int rows;
     struct sight *sights;
     float *input, *output, *d_output, *d_input; /* [rows][width] */
+
+    /* For rows that follow a context; otherwise NULL. */
+    const struct memory *memories; /* by layer and KV head */
+    void (*observe)(void *context, const struct attention_view *view);
+    void *context;
 
     const struct stack_spec *spec;
     const struct kernels *kernels;
     struct block_tape *blocks;
     float *last;            /* the final norm's input */
     float *turns, *returns; /* RoPE by position, and its inverse */
-    float *scores, *d_scores, *d_wide, *d_narrow;
+    float *scores, *d_scores, *log_sums, *d_wide, *d_narrow;
 };
 
-/* For at most `rows` rows, at positions below `positions`. See arena.h for the two calls. */
-void tape_place(struct tape *tape, struct arena *arena, const struct stack_spec *spec, int rows,
-                int positions);
+struct tape_limits {
+    int rows, positions;
+    int remembered; /* entries in one memory */
+};
+
+/* See arena.h for the two calls. */
+void tape_place(struct tape *tape, struct arena *arena, const struct stack_spec *spec,
+                struct tape_limits limits);
 
 void tape_forward(struct tape *tape, const struct layer *weights);
 

@@ -84,6 +84,15 @@ def test_the_real_model_recalls_facts_and_answers_questions(evaluate, tmp_path):
     assert [depth["count"] for depth in cell["percent_by_depth"]["codes"].values()] == [2] * 4
 
 
+def test_a_fixed_pattern_is_measured_and_not_stored(evaluate, tmp_path):
+    options = ("--chunk-sizes", 4, "--lengths", 512, "--contexts", 1, "--keep")
+    reports = [evaluate(*options, rule, model=TINY_DENSE) for rule in ("window", "stride")]
+    assert not (tmp_path / "quality").exists()
+    reports.append(evaluate(*options, "learnt", model=TINY_DENSE))
+    assert [report["predictor"] for report in reports] == ["window", "stride", "fitted"]
+    assert len({perplexities(report)[0] for report in reports}) == 3
+
+
 @pytest.mark.parametrize("model", [TINY_CAT, TINY_DENSE])
 def test_divergence_is_zero_only_in_the_exact_mode(evaluate, model):
     options = ("--kl", "--chunk-sizes", 4 if model == TINY_CAT else 1, "--lengths", 101)
@@ -123,6 +132,8 @@ def test_the_daemon_reports_the_stored_result(evaluate, serve, tmp_path):
         (b"Too short.", ["--kl"], "has 10 tokens"),
         (b"x", ["--lengths", 250], "context of 256"),
         (b"x", ["--recall", "names"], "--recall"),
+        (b"x", ["--keep", "all"], "--keep"),
+        (b"x", ["--keep", "window"], "needs a dense model"),
         (b"x", ["--kl", "--svg", "plot.svg"], "--kl takes"),
         (b"x", ["--questions", TINY_CAT / "tokenizer.json"], "SQuAD's format"),
     ],

@@ -1,4 +1,6 @@
 /* Fitting, storing and using a dense model's adapter. */
+#include "engine/adapt/adapt.h"
+#include "engine/adapt/adapter.h"
 #include "engine/adapt/ridge.h"
 #include "engine/base/file.h"
 #include "engine/base/random.h"
@@ -62,11 +64,16 @@ static float distance(const float *a, const float *b)
     return worst;
 }
 
-static void check_same_answers(const struct loaded *a, const struct loaded *b)
+static float distance_between(const struct loaded *a, const struct loaded *b)
 {
     CLEANUP(free) float *first = last_logits(a, 4, TOKENS);
     CLEANUP(free) float *second = last_logits(b, 4, TOKENS);
-    ck_assert_float_eq(distance(first, second), 0);
+    return distance(first, second);
+}
+
+static void check_same_answers(const struct loaded *a, const struct loaded *b)
+{
+    ck_assert_float_eq(distance_between(a, b), 0);
 }
 
 START_TEST(an_adapter_is_fitted_once)
@@ -82,23 +89,31 @@ START_TEST(an_adapter_is_fitted_once)
     ck_assert(!model_info(second->model)->can_exit);
 }
 
+/* Returns what a warning about the file must say. */
+static const char *damage(const char *path, const struct loaded *loaded, int way)
+{
+    static const char *const causes[] = {".safetensors", "other weights", "not an adapter"};
+    char other[65] = "0";
+    memset(other, '0', 64);
+    if (way == 0)
+        ck_assert_int_eq(truncate(path, 1000), 0);
+    else if (way == 1)
+        scratch_replace(path, loaded->hash, other);
+    else
+        scratch_replace(path, "\"exit_layer\":\"0\"", "\"exit_layer\":\"9\"");
+    return causes[way];
+}
+
 START_TEST(a_bad_adapter_is_never_used)
 {
     struct heard heard;
     CLEANUP(loaded_close) struct loaded *first = open_dense(&heard, "cache");
-    char path[PATH_MAX], other[65] = "0";
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "cache/adapters/%s.v1.safetensors", first->hash);
-    memset(other, '0', 64);
-    static const char *const causes[] = {".safetensors", "other weights", "not an adapter"};
-    if (_i == 0)
-        ck_assert_int_eq(truncate(path, 1000), 0);
-    else if (_i == 1)
-        scratch_replace(path, first->hash, other);
-    else
-        scratch_replace(path, "\"exit_layer\":\"0\"", "\"exit_layer\":\"9\"");
+    const char *cause = damage(path, first, _i);
     CLEANUP(loaded_close) struct loaded *second = open_dense(&heard, "cache");
     ck_assert(heard.fitted);
-    ck_assert_msg(strstr(heard.warning, causes[_i]), "%s", heard.warning);
+    ck_assert_msg(strstr(heard.warning, cause), "%s", heard.warning);
     check_same_answers(first, second);
 }
 
@@ -110,6 +125,90 @@ START_TEST(an_adapter_that_cannot_be_stored_still_serves)
     CLEANUP(loaded_close) struct loaded *unstored = open_dense(&heard, "file/cache");
     ck_assert_msg(strstr(heard.warning, "cannot be stored"), "%s", heard.warning);
     check_same_answers(stored, unstored);
+}
+
+/* Prefers other entries than the fit does. */
+static void store_made_up_scorer(const struct loaded *loaded, int exit_layer, float exit_bias)
+{
+    const struct stack_spec *spec = &model_info(loaded->model)->spec->decoder;
+    CLEANUP(free) struct scorer *scorer = scorer_new(spec, exit_layer);
+    for (int list = 0; list < scorer->lists; list++)
+        scorer->weights[list * scorer->width] = 1;
+    for (int list = 0; list < scorer->exit_lists; list++)
+        scorer->exit_biases[list] = exit_bias;
+    struct error err;
+    ck_assert_ok(adapter_store_tuned(loaded, scorer, &err), err);
+}
+
+static int adapt_dense(struct adapt_result *result, struct adapt_options options, struct error *err)
+{
+    struct engine_options engine = {
+        .model = test_data("conformance/dense"), .threads = 2, .cache_folder = "cache"};
+    return adapt(result, &engine, &options, err);
+}
+
+START_TEST(no_fit_replaces_a_tuned_predictor)
+{
+    struct heard heard;
+    struct adapt_result result;
+    struct error err;
+    CLEANUP(loaded_close) struct loaded *fitted = open_dense(&heard, "cache");
+    store_made_up_scorer(fitted, 0, 0);
+    CLEANUP(loaded_close) struct loaded *tuned = open_dense(&heard, "cache");
+    ck_assert(!heard.fitted);
+    ck_assert_float_gt(distance_between(fitted, tuned), 0);
+
+    ck_assert_ok(adapt_dense(&result, (struct adapt_options){0}, &err), err);
+    ck_assert_int_eq(unlink(result.fit_path), 0);
+    CLEANUP(loaded_close) struct loaded *refitted = open_dense(&heard, "cache");
+    ck_assert(heard.fitted);
+    ck_assert_str_eq(refitted->predictor, "tuned");
+    check_same_answers(tuned, refitted);
+}
+
+START_TEST(a_bad_tuned_predictor_is_never_used)
+{
+    struct heard heard;
+    struct error err;
+    char path[PATH_MAX];
+    CLEANUP(loaded_close) struct loaded *fitted = open_dense(&heard, "cache");
+    store_made_up_scorer(fitted, 0, 0);
+    ck_assert_ok(adapter_tuned_path(path, fitted, &err), err);
+    const char *cause = damage(path, fitted, _i);
+    CLEANUP(loaded_close) struct loaded *second = open_dense(&heard, "cache");
+    ck_assert_msg(strstr(heard.warning, cause), "%s", heard.warning);
+    ck_assert_str_eq(second->predictor, "fitted");
+    check_same_answers(fitted, second);
+}
+
+START_TEST(a_tuned_predictor_brings_its_exit_and_scores_exited_tokens)
+{
+    struct heard heard;
+    CLEANUP(loaded_close) struct loaded *fitted = open_dense(&heard, "cache");
+    store_made_up_scorer(fitted, 1, 100);
+    CLEANUP(loaded_close) struct loaded *upper = open_dense(&heard, "cache");
+    ck_assert(heard.fitted && model_info(upper->model)->can_exit);
+    store_made_up_scorer(fitted, 1, -100);
+    CLEANUP(loaded_close) struct loaded *lower = open_dense(&heard, "cache");
+    ck_assert(!heard.fitted);
+    ck_assert_float_gt(distance_between(upper, lower), 0);
+}
+
+START_TEST(only_a_better_predictor_replaces_the_old)
+{
+    struct adapt_result result;
+    struct error err;
+    ck_assert_ok(adapt_dense(&result, (struct adapt_options){.steps = 100}, &err), err);
+    ck_assert_msg(result.replaced && result.after < result.before, "%g after %g", result.after,
+                  result.before);
+    CLEANUP(text_release) struct text_buffer better = scratch_read(result.tuned_path);
+
+    ck_assert_ok(adapt_dense(&result, (struct adapt_options){.steps = 1, .fresh = true}, &err),
+                 err);
+    ck_assert(!result.replaced && result.after > result.before);
+    CLEANUP(text_release) struct text_buffer kept = scratch_read(result.tuned_path);
+    ck_assert_uint_eq(kept.size, better.size);
+    ck_assert_mem_eq(kept.data, better.data, kept.size);
 }
 
 START_TEST(compression_starts_after_two_spans)
@@ -209,6 +308,10 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_adapter_is_fitted_once);
     tcase_add_loop_test(tests, a_bad_adapter_is_never_used, 0, 3);
     tcase_add_test(tests, an_adapter_that_cannot_be_stored_still_serves);
+    tcase_add_test(tests, no_fit_replaces_a_tuned_predictor);
+    tcase_add_loop_test(tests, a_bad_tuned_predictor_is_never_used, 0, 3);
+    tcase_add_test(tests, a_tuned_predictor_brings_its_exit_and_scores_exited_tokens);
+    tcase_add_test(tests, only_a_better_predictor_replaces_the_old);
     tcase_add_test(tests, compression_starts_after_two_spans);
     tcase_add_test(tests, an_exact_exit_changes_nothing_and_another_does);
     tcase_add_test(tests, ridge_regression_finds_a_linear_law);

@@ -44,7 +44,20 @@ static void fill_pages(const struct cache *cache, struct random *random)
     }
 }
 
-START_TEST(the_best_entries_of_all_lists_stay)
+static bool ends_the_old_spans(int list, int token, int chunk_size)
+{
+    (void)list;
+    int old = TOKENS - 2 * SPAN_TOKENS;
+    return token < SINK_TOKENS || (old - token) * chunk_size <= old - SINK_TOKENS;
+}
+
+static bool starts_a_chunk(int list, int token, int chunk_size)
+{
+    (void)list;
+    return token < SINK_TOKENS || token % chunk_size == 0;
+}
+
+static void check_fold(enum keeping keeping, bool expected(int, int, int), int log_chunk_size)
 {
     struct cache cache = cache_shape(FORMAT_INT8, 1, LISTS);
     CLEANUP(free) char *memory = cache.pages = calloc(PAGES, cache.page_bytes);
@@ -52,12 +65,13 @@ START_TEST(the_best_entries_of_all_lists_stay)
     CLEANUP(pool_close) struct pool *pool = NULL;
     struct error err;
     ck_assert_ok(pool_open(&pool, 3, &err), err);
-    fill_pages(&cache, &(struct random){(uint64_t)_i});
+    fill_pages(&cache, &(struct random){(uint64_t)log_chunk_size});
+    lists->keeping = keeping;
     int32_t pages[PAGES];
     for (int i = 0; i < PAGES; i++)
         pages[i] = i;
     struct slice slice = {.lists = lists,
-                          .layout.chunk_size = 1 << _i,
+                          .layout.chunk_size = 1 << log_chunk_size,
                           .start = TOKENS - 1,
                           .end = TOKENS,
                           .ordered_pages = pages,
@@ -69,7 +83,7 @@ START_TEST(the_best_entries_of_all_lists_stay)
     for (int list = 0; list < LISTS; list++) {
         int entry = 0;
         for (int token = 0; token < TOKENS - 2 * SPAN_TOKENS; token++) {
-            if (!stays(list, token, slice.layout.chunk_size))
+            if (!expected(list, token, slice.layout.chunk_size))
                 continue;
             ck_assert_int_lt(entry, lists_length(lists, list));
             const float *block =
@@ -78,6 +92,17 @@ START_TEST(the_best_entries_of_all_lists_stay)
         }
         ck_assert_int_eq(entry, lists_length(lists, list));
     }
+}
+
+START_TEST(the_best_entries_of_all_lists_stay)
+{
+    check_fold(KEEPING_BEST, stays, _i);
+}
+
+START_TEST(fixed_patterns_keep_a_window_or_a_stride)
+{
+    check_fold(KEEPING_LAST, ends_the_old_spans, _i);
+    check_fold(KEEPING_EVEN, starts_a_chunk, _i);
 }
 
 START_TEST(compression_frees_pages)
@@ -106,6 +131,7 @@ Suite *test_suite(void)
 {
     TCase *tests = tcase_create("fold");
     tcase_add_loop_test(tests, the_best_entries_of_all_lists_stay, 1, 6);
+    tcase_add_loop_test(tests, fixed_patterns_keep_a_window_or_a_stride, 1, 6);
     tcase_add_test(tests, compression_frees_pages);
     tcase_add_loop_test(tests, work_counts_the_entries_that_tokens_see, 0, 6);
     Suite *suite = suite_create("fold");

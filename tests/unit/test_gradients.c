@@ -156,9 +156,9 @@ START_TEST(frozen_weights_pass_the_same_gradient_to_the_input)
     struct error err;
     struct tape tape;
     CLEANUP(arena_release) struct arena arena = {0};
-    tape_place(&tape, &arena, &spec.decoder, LENGTH, LENGTH);
+    tape_place(&tape, &arena, &spec.decoder, (struct tape_limits){LENGTH, LENGTH, 0});
     ck_assert_ok(arena_map(&arena, &err), err);
-    tape_place(&tape, &arena, &spec.decoder, LENGTH, LENGTH);
+    tape_place(&tape, &arena, &spec.decoder, (struct tape_limits){LENGTH, LENGTH, 0});
 
     enum { CELLS = LENGTH * 64 };
     static float d_inputs[2][CELLS];
