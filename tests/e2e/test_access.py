@@ -99,6 +99,17 @@ def test_the_address_is_checked_before_the_model():
         assert "in use" in failed_start(f"127.0.0.1:{taken.getsockname()[1]}")
 
 
+@pytest.mark.parametrize(
+    ("address", "is_loopback"),
+    [("127.9.9.9", True), ("[::1]", True), ("[::ffff:127.0.0.1]", True), ("[::]", False)],
+)
+def test_loopback_in_any_spelling_needs_no_key(address, is_loopback):
+    message = failed_start(address + ":0")
+    if "cannot listen" in message:
+        pytest.skip("the machine lacks this address")
+    assert ("absent" if is_loopback else "--allow-no-key") in message
+
+
 def test_the_page_may_run_only_its_own_code(tiny):
     reply = tiny.get("/")
     policy = reply.headers["Content-Security-Policy"]

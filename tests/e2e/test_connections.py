@@ -9,10 +9,11 @@ import select
 import signal
 import socket
 import struct
+import subprocess
 import time
 
 import pytest
-from daemon import eventually, real_model
+from daemon import TINY_CAT, eventually, program, real_model
 from wire import ENDLESS, raw_post, read_reply, refusal, sequences, tgi
 
 MIB = 1 << 20
@@ -147,6 +148,17 @@ def test_unread_replies_hold_bounded_memory(serve):
         assert read_reply(second).data.endswith(b'"}\n')
 
 
+def test_a_stream_that_is_read_late_is_whole(tiny):
+    body = {**ENDLESS, "prompt": ["a"] * 32, "max_tokens": 250, "logprobs": 20, "stream": True}
+    tokens = "catd_generated_tokens_total"
+    goal = tiny.metric(tokens) + 32 * 250
+    with contextlib.ExitStack() as stack:
+        late = send_and_never_read(tiny, stack, raw_post("/v1/completions", body))
+        eventually(lambda: tiny.metric(tokens) == goal, "every token")
+        data = read_reply(late).data
+    assert data.count(b"data: {") == 32 * 250 and data.endswith(b"data: [DONE]\n\n")
+
+
 def test_a_stream_that_is_never_read_is_cancelled(serve):
     daemon = serve("--receive-timeout", 3600)
     body = {**ENDLESS, "prompt": ["a"] * 256, "max_tokens": 255, "logprobs": 20, "stream": True}
@@ -215,9 +227,15 @@ def test_the_queue_has_a_limit_and_clients_can_leave_it(real):
     eventually(lambda: sequences(real) + real.metric("catd_cache_used_bytes") == 0, "the pages")
 
 
-def test_a_thousand_connections_and_256_streams(tiny):
+@pytest.fixture
+def descriptors():
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return hard
+
+
+@pytest.mark.usefixtures("descriptors")
+def test_a_thousand_connections_and_256_streams(tiny):
     with contextlib.ExitStack() as stack:
         connections = [stack.enter_context(tiny.connect()) for _ in range(1000)]
         eventually(lambda: tiny.metric("catd_connections") > 1000, "all to be accepted")
@@ -225,6 +243,40 @@ def test_a_thousand_connections_and_256_streams(tiny):
             connection.sendall(raw_post("/generate_stream", tgi()))
         for connection in connections[:256]:
             assert b'"outcome":"complete"' in read_reply(connection).data
+
+
+def test_a_connection_past_the_limit_waits_for_a_place(serve, descriptors):
+    if descriptors < 4200:
+        pytest.skip("too few file descriptors are allowed")
+    daemon = serve("--receive-timeout", 3600)
+    with contextlib.ExitStack() as stack:
+        daemon.metrics()  # its connection stays open
+        connections = [stack.enter_context(daemon.connect()) for _ in range(4095)]
+        eventually(lambda: daemon.metric("catd_connections") == 4096, "all to be accepted")
+        extra = stack.enter_context(daemon.connect())
+        extra.sendall(raw_post("/generate", tgi()))
+        eventually(daemon.sleeps, "the loop to sleep")
+        assert daemon.metric("catd_prompt_tokens_total") == 0
+        connections[0].close()
+        assert read_reply(extra).status == 200
+
+
+def test_an_inherited_unix_socket_is_served(tmp_path):
+    path = str(tmp_path / "socket")
+    as_systemd_does = 'LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" 3<&0 </dev/null'
+    command = ["sh", "-c", as_systemd_does, "sh", program(), "serve", "--model", TINY_CAT]
+    with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as client:
+        listener.bind(path)
+        listener.listen()
+        with subprocess.Popen(command, stdin=listener, stderr=subprocess.PIPE) as process:
+            try:
+                assert process.stderr.readline() == f"listening on unix:{path}\n".encode()
+                client.connect(path)
+                client.sendall(raw_post("/generate", tgi()))
+                assert read_reply(client).status == 200
+            finally:
+                process.terminate()
+            assert process.wait() == 0
 
 
 def test_running_out_of_descriptors_is_survived(serve):

@@ -27,9 +27,11 @@ int engine_tokenize(struct tokens *out, const struct engine *engine, struct text
                     bool add_special, struct error *err)
 {
     (void)add_special;
-    if (text.data[0] == STUCK_TOKENIZING)
+    if (text.data[0] == STUCK_TOKENIZING) {
+        sem_post(engine->at_gate);
         while (sem_wait(engine->tokenizer_gate) < 0)
             continue;
+    }
     *out = (struct tokens){calloc(text.size, sizeof *out->ids), (int)text.size};
     if (!out->ids)
         return error_memory(err);

@@ -18,7 +18,7 @@ enum {
 
 struct engine {
     atomic_int jobs;
-    sem_t *tokenizer_gate;
+    sem_t *tokenizer_gate, *at_gate; /* the second is posted before each wait for the first */
     void (*wake)(void *context);
     void *wake_context;
 };

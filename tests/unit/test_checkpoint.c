@@ -9,6 +9,7 @@
 
 #include <glob.h>
 #include <math.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static struct error err;
@@ -131,6 +132,9 @@ static const char *const BAD_SETTINGS[][2] = {
     {"{'rope_scaling':{'type':'linear', 'factor':2}}", "linear"},
     {"{'rope_scaling':{'type':'llama3', 'factor':2}}", "low_freq_factor"},
     {"{'rope_parameters':{'rope_theta':-1}}", "rope_theta"},
+    {"{'rope_parameters':{'rope_theta':0.5}}", "1 or more"},
+    {"{'rope_parameters':{'full_attention':{}}}", "one object for all layers"},
+    {"{'head_dim':15}", "must be even"},
     {"{'layer_types':['full_attention','sliding_attention']}", "sliding_attention"},
     {"{'layer_types':null, 'use_sliding_window':true, 'sliding_window':64, 'max_window_layers':2}",
      "use_sliding_window"},
@@ -187,6 +191,10 @@ START_TEST(end_tokens_come_from_the_generation_config_first)
     assert_opening_says("model", "eos_token_id");
     scratch_write_text("model/generation_config.json", "{\"eos_token_id\": ");
     assert_opening_says("model", "generation_config.json: not valid JSON");
+    scratch_write_text("model/generation_config.json", "[3]");
+    assert_opening_says("model", "not a JSON object");
+    ck_assert_int_eq(truncate("model/generation_config.json", 2 << 20), 0);
+    assert_opening_says("model", "larger than the limit");
     unlink("model/generation_config.json");
     assert_spec("model/model.safetensors", MODELS[2][1]);
 }
@@ -203,6 +211,12 @@ START_TEST(a_missing_or_cut_file_is_named)
     assert_opening_says("model", "cut short");
     unlink("model/model-00002-of-00003.safetensors");
     assert_opening_says("model", "00002-of-00003.safetensors: No such file");
+    ck_assert_int_eq(mkfifo("model/model-00002-of-00003.safetensors", 0600), 0);
+    assert_opening_says("model", "not a regular file");
+    unlink("model/model-00002-of-00003.safetensors");
+    scratch_copy("model/model-00002-of-00003.safetensors",
+                 "model/model-00001-of-00003.safetensors");
+    assert_opening_says("model", "is stored twice");
     scratch_replace("model/model.safetensors.index.json", "\"model-", "\"../model-");
     assert_opening_says("model", "not a file in the model's folder");
 }

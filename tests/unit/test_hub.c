@@ -4,6 +4,7 @@
 #include "tests/unit/scratch.h"
 
 #include <glob.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -200,6 +201,7 @@ START_TEST(a_download_killed_after_its_last_byte_is_not_resumed)
     ck_assert_ok(digest_bytes(hash, weights.data, weights.size, &err), err);
     snprintf(part, sizeof part, FOLDER "/.%s.part", hash);
     scratch_write(part, weights.data, weights.size);
+    scratch_write_text(FOLDER "/.0123.part", "left from another commit");
     mock_hub.cuts = 1; /* any GET would use it up */
     assert_downloads();
     ck_assert_int_eq(mock_hub.cuts, 1);
@@ -304,6 +306,25 @@ START_TEST(offline_the_hugging_face_cache_serves_as_it_is)
 }
 END_TEST
 
+START_TEST(the_hugging_face_cache_stands_in_for_a_hub_that_is_down)
+{
+    /* A port of our own on which nothing listens. */
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert(!bind(fd, (void *)&address, size) && !getsockname(fd, (void *)&address, &size));
+    char endpoint[64];
+    snprintf(endpoint, sizeof endpoint, "http://127.0.0.1:%d", ntohs(address.sin_port));
+    setenv("HF_ENDPOINT", endpoint, 1);
+    ck_assert_refused(find("owner/name"), err, "connect");
+    scratch_write_text(HF_FOLDER "/refs/main", "abc123");
+    scratch_copy(HF_FOLDER "/snapshots/abc123", "origin");
+    ck_assert_ok(hub_find_file(path, "owner/name", "tokenizer.json", "cache", NULL, &err), err);
+    ck_assert_str_eq(path, HF_FOLDER "/snapshots/abc123/tokenizer.json");
+    close(fd);
+}
+END_TEST
+
 START_TEST(a_path_is_never_sent_to_the_hub)
 {
     static const char *const missing[] = {"model", "./a",         "/no/where",   "../a",
@@ -371,6 +392,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_failing_hub_is_explained);
     tcase_add_loop_test(tests, a_sound_file_in_the_hugging_face_cache_is_reused, 0, 2);
     tcase_add_test(tests, offline_the_hugging_face_cache_serves_as_it_is);
+    tcase_add_test(tests, the_hugging_face_cache_stands_in_for_a_hub_that_is_down);
     tcase_add_test(tests, a_path_is_never_sent_to_the_hub);
     tcase_add_test(tests, an_address_names_a_model_or_a_file);
     tcase_add_test(tests, the_cache_folder_follows_the_environment);

@@ -116,6 +116,7 @@ static const char *const bad_parameters[][2] = {
     {"\"seed\": 1.5", "`seed`"},
     {"\"seed\": 18446744073709551616", "`seed`"},
     {"\"seed\": \"\"", "`seed`"},
+    {"\"add_generation_prompt\": false", "`add_generation_prompt`"},
     {"\"max_new_tokens\": 0", "`max_new_tokens`"},
     {"\"max_new_tokens\": 1.5", "`max_new_tokens`"},
     {"\"max_new_tokens\": 4294967297", "`max_new_tokens`"},
@@ -257,6 +258,9 @@ START_TEST(messages_take_text_parts)
                    -EINVAL, "`messages[0]`: `content` of type `image_url`");
     expect_refusal(parse(WIRE_FORM_CHAT, "{\"messages\": [{\"role\": \"user\\u0000\"}]}"), -EINVAL,
                    "`role`");
+    expect_refusal(
+        parse(WIRE_FORM_CHAT, "{\"messages\": [{\"role\": \"assistant\", \"tool_calls\": [{}]}]}"),
+        -EINVAL, "`tool_calls`");
 }
 END_TEST
 

@@ -12,8 +12,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static sem_t ready, tokenizer_gate;
-static struct engine engine = {.tokenizer_gate = &tokenizer_gate, .wake = server_wake};
+static sem_t ready, tokenizer_gate, at_gate;
+static struct engine engine = {
+    .tokenizer_gate = &tokenizer_gate, .at_gate = &at_gate, .wake = server_wake};
 static struct server *server;
 static pthread_t loop;
 static char reply[1 << 14];
@@ -37,6 +38,7 @@ static void start(void)
                                      .drain_time = 0.05,
                                      .hooks = {.ready = on_ready, .context = &ready}};
     sem_init(&ready, 0, 0);
+    sem_init(&at_gate, 0, 0);
     sem_init(&tokenizer_gate, 0, 0);
     ck_assert_ok(server_open(&server, &options, &err), err);
     engine.wake_context = server;
@@ -201,6 +203,19 @@ START_TEST(a_drain_that_runs_out_cuts_what_is_left)
 }
 END_TEST
 
+START_TEST(a_drain_that_runs_out_refuses_what_has_not_begun)
+{
+    CLEANUP(text_release) struct text_buffer body = {0};
+    text_printf(&body, "{\"prompt\": [\"t\", \"t\"]}%10000s", "");
+    int fd = send_post("/v1/completions", body.data);
+    sem_wait(&at_gate);
+    raise(SIGINT);
+    read_reply(fd);
+    EXPECT(" 503 ", "Retry-After", "stopping");
+    sem_post(&tokenizer_gate); /* once: the second prompt must not be tokenized */
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     TCase *tests = tcase_create("server");
@@ -212,6 +227,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_deadline_holds_beside_a_flood_of_tokens);
     tcase_add_test(tests, huge_bodies_leave_the_pool_to_others);
     tcase_add_test(tests, the_loop_sleeps_while_a_stream_waits_for_tokens);
+    tcase_add_test(tests, a_drain_that_runs_out_refuses_what_has_not_begun);
     tcase_add_test(tests, a_drain_that_runs_out_cuts_what_is_left);
     Suite *suite = suite_create("server");
     suite_add_tcase(suite, tests);
