@@ -162,7 +162,7 @@ def sent_late(server: Server) -> int:
     return int(metrics["catd_overshoot_seconds_count"] - in_time)
 
 
-def measure_crowds(server: Server) -> None:
+def measure_crowds(command: list[str]) -> None:
     """Twenty requests in turn, each of which runs until its deadline of 100 ms."""
     print("\n| Beside | Refused | Latest, ms | Sent late | More MB at the peak | and after |")
     print("|---|---|---|---|---|---|")
@@ -174,7 +174,8 @@ def measure_crowds(server: Server) -> None:
         "8 that send 7 MiB of one letter and leave": vanishers,
     }
     for name, crowd in crowds.items():
-        with peak_printed(server), crowd(server):
+        # A daemon each, or one crowd would reuse the memory of the last.
+        with serving(command) as server, peak_printed(server), crowd(server):
             late = sent_late(server)
             replies = [timed(server, post_bytes(COMPLETIONS, body)) for _ in range(20)]
             refused = sum(status != 200 for status, _ in replies)
@@ -199,9 +200,11 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     print(processor_name())
     command = [arguments.catd, "serve", "--model", arguments.model, "--chunk-sizes", "1"]
-    with serving([*command, "--listen", HOST + ":{port}"]) as server:
-        for measure in (measure_refusals, measure_growth, measure_crowds, measure_streams):
+    command += ["--listen", HOST + ":{port}"]
+    with serving(command) as server:
+        for measure in (measure_refusals, measure_growth, measure_streams):
             measure(server)
+    measure_crowds(command)
 
 
 if __name__ == "__main__":
