@@ -1,7 +1,5 @@
 #include "engine/adapt/choice.h"
 
-#define GUMBEL_MEAN 0.5772F
-
 void choosing_place(struct choosing *choosing, struct arena *arena, int lists)
 {
     choosing->lists = lists;
@@ -22,23 +20,15 @@ static int rival(const struct choosing *choosing, int span, int index)
     return index % choosing->lists * LESSON_OLD + token;
 }
 
-static float gumbel(struct random *random)
+void choosing_forward(struct choosing *choosing, int chunk_size)
 {
-    return -logf((float)-log(random_uniform(random) + 0x1p-60)) - GUMBEL_MEAN;
-}
-
-void choosing_forward(struct choosing *choosing, int chunk_size, float temperature,
-                      struct random *random)
-{
-    choosing->temperature = temperature;
     for (int entry = 0; entry < choosing->lists * LESSON_OLD; entry++)
         choosing->kept[entry] = entry % LESSON_OLD < SINK_TOKENS;
     for (int span = 0; span < LESSON_SPANS; span++) {
         int count = rivals(choosing, span), quota = count / chunk_size;
         for (int i = 0; i < count; i++) {
             int entry = rival(choosing, span, i);
-            float noise = random ? temperature * gumbel(random) : 0;
-            choosing->candidates[i] = (struct candidate){choosing->scores[entry] + noise, 1, entry};
+            choosing->candidates[i] = (struct candidate){choosing->scores[entry], 1, entry};
         }
         candidates_select(choosing->candidates, count, quota);
         choosing->cuts[span] = choosing->candidates[quota - 1].key;
@@ -48,29 +38,31 @@ void choosing_forward(struct choosing *choosing, int chunk_size, float temperatu
 }
 
 /* Of the chance to stay, by the score. */
-static float slope(const struct choosing *choosing, int span, int entry)
+static float slope(const struct choosing *choosing, int span, int entry, float temperature)
 {
-    float distance = fabsf(choosing->scores[entry] - choosing->cuts[span]) / choosing->temperature;
+    float distance = fabsf(choosing->scores[entry] - choosing->cuts[span]) / temperature;
     float odds = expf(-fminf(distance, 30));
-    return odds / ((1 + odds) * (1 + odds) * choosing->temperature);
+    return odds / ((1 + odds) * (1 + odds) * temperature);
 }
 
 /* The quota is fixed, so an entry that rises pushes out others near the cut, and pays their mean
  * effect. */
-void choosing_backward(float *d_scores, const struct choosing *choosing, const float *effects)
+void choosing_backward(float *d_scores, const struct choosing *choosing, const float *effects,
+                       float temperature)
 {
     for (int span = 0; span < LESSON_SPANS; span++) {
         double weighed = 0, slopes = 0;
         for (int i = 0; i < rivals(choosing, span); i++) {
             int entry = rival(choosing, span, i);
-            float own = slope(choosing, span, entry);
+            float own = slope(choosing, span, entry, temperature);
             weighed += own * effects[entry];
             slopes += own;
         }
         float displaced = (float)(weighed / slopes);
         for (int i = 0; i < rivals(choosing, span); i++) {
             int entry = rival(choosing, span, i);
-            d_scores[entry] += slope(choosing, span, entry) * (effects[entry] - displaced);
+            d_scores[entry] +=
+                slope(choosing, span, entry, temperature) * (effects[entry] - displaced);
         }
     }
 }

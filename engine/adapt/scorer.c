@@ -103,6 +103,24 @@ void scorer_backward(struct scorer *gradient, const float *d_scores, const float
     }
 }
 
+void scorer_sum_rows(float *sum, const struct scorer *scorer)
+{
+    for (int i = 0; i < count_terms(scorer); i++) {
+        struct term term = term_of(scorer, i);
+        for (int list = 0; term.layer && list < term.lists; list++, term.weights += term.stride)
+            cblas_saxpy(scorer->width, 1, term.weights, 1, sum, 1);
+    }
+}
+
+void scorer_add_to_rows(struct scorer *scorer, const float *row)
+{
+    for (int i = 0; i < count_terms(scorer); i++) {
+        struct term term = term_of(scorer, i);
+        for (int list = 0; term.layer && list < term.lists; list++, term.weights += term.stride)
+            cblas_saxpy(scorer->width, 1, row, 1, term.weights, 1);
+    }
+}
+
 void scorer_substitute(struct scorer *scorer, const float *scales, const float *shifts)
 {
     for (int i = 0; i < count_terms(scorer); i++) {

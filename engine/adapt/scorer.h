@@ -24,6 +24,10 @@ void scorer_forward(float *scores, const struct scorer *scorer, const float *inp
 /* Adds to the gradient. */
 void scorer_backward(struct scorer *gradient, const float *d_scores, const float *inputs);
 
+/* Over every row of weights that reads the residual stream past the embedding. Both add. */
+void scorer_sum_rows(float *sum, const struct scorer *scorer);
+void scorer_add_to_rows(struct scorer *scorer, const float *row);
+
 /* Rewrites the scorer to give the same scores for x as it gave for scales * x + shifts. Both have
  * a number for each layer and input. */
 void scorer_substitute(struct scorer *scorer, const float *scales, const float *shifts);

@@ -6,7 +6,7 @@
 #include "engine/adapt/rehearsal.h"
 #include "engine/train/adamw.h"
 
-#define PEAK_RATE 0.003
+#define PEAK_RATE 0.002
 #define FIRST_TEMPERATURE 0.45
 #define LAST_TEMPERATURE 0.15
 #define LEAST_VARIANCE 1e-3
@@ -21,7 +21,8 @@ struct tuner {
     struct rehearsal *rehearsal;
     struct choosing choosing;
     struct scorer *scorer, *gradient;
-    float *means, *squares; /* Adam's */
+    struct adam own, shared; /* of each weight, and of one row that is added to all */
+    float *d_shared;
     float *scales, *shifts; /* standardised = scale * input + shift */
     float *standardised, *effects, *d_scores;
     struct random random;
@@ -37,8 +38,14 @@ static void place(struct tuner *tuner)
 {
     const struct scorer *scorer = tuner->scorer;
     choosing_place(&tuner->choosing, &tuner->arena, scorer->lists);
-    ARENA_PLACE(&tuner->arena, tuner->means, scorer->size);
-    ARENA_PLACE(&tuner->arena, tuner->squares, scorer->size);
+    tuner->own = (struct adam){.weights = tuner->scorer->values, .size = scorer->size};
+    ARENA_PLACE(&tuner->arena, tuner->own.means, scorer->size);
+    ARENA_PLACE(&tuner->arena, tuner->own.squares, scorer->size);
+    tuner->shared.size = scorer->width;
+    ARENA_PLACE(&tuner->arena, tuner->shared.weights, scorer->width);
+    ARENA_PLACE(&tuner->arena, tuner->shared.means, scorer->width);
+    ARENA_PLACE(&tuner->arena, tuner->shared.squares, scorer->width);
+    ARENA_PLACE(&tuner->arena, tuner->d_shared, scorer->width);
     ARENA_PLACE(&tuner->arena, tuner->scales, count_features(scorer));
     ARENA_PLACE(&tuner->arena, tuner->shifts, count_features(scorer));
     ARENA_PLACE(&tuner->arena, tuner->standardised, count_features(scorer) * LESSON_OLD);
@@ -120,6 +127,18 @@ static void standardise_layer(void *context, int layer, int worker)
                         (int)(width / BLOCK));
 }
 
+/* A lesson tells each list little. But all layers read one residual stream, and what makes a token
+ * matter to one often does to the others, so they also take a step together. */
+static int descend(struct tuner *tuner, double rate, struct error *err)
+{
+    tuner->steps++;
+    scorer_sum_rows(tuner->d_shared, tuner->gradient);
+    memset(tuner->shared.weights, 0, tuner->shared.size * sizeof(float));
+    TRY(adam_step(&tuner->shared, tuner->d_shared, rate, tuner->steps, err));
+    scorer_add_to_rows(tuner->scorer, tuner->shared.weights);
+    return adam_step(&tuner->own, tuner->gradient->values, rate, tuner->steps, err);
+}
+
 int tuner_step(struct tuner *tuner, const struct lesson *lesson, double done, struct error *err)
 {
     struct scorer *scorer = tuner->scorer;
@@ -136,16 +155,13 @@ int tuner_step(struct tuner *tuner, const struct lesson *lesson, double done, st
     for (int pass = 0; pass < PASSES; pass++) {
         int chunk_size =
             chunk_sizes[((size_t)tuner->steps * PASSES + pass) % COUNT_OF(chunk_sizes)];
-        choosing_forward(choosing, chunk_size, temperature, &tuner->random);
+        choosing_forward(choosing, chunk_size);
         rehearsal_divergence(tuner->rehearsal, choosing->kept);
         rehearsal_effects(tuner->effects, tuner->rehearsal);
-        choosing_backward(tuner->d_scores, choosing, tuner->effects);
+        choosing_backward(tuner->d_scores, choosing, tuner->effects, temperature);
     }
     scorer_backward(tuner->gradient, tuner->d_scores, tuner->standardised);
-
-    tuner->steps++;
-    struct adam adam = {scorer->values, tuner->means, tuner->squares, scorer->size};
-    return adam_step(&adam, tuner->gradient->values, PEAK_RATE * (1 - done), tuner->steps, err);
+    return descend(tuner, PEAK_RATE * (1 - done), err);
 }
 
 const struct scorer *tuner_finish(struct tuner *tuner)
@@ -162,7 +178,7 @@ int tuner_compare(double divergences[2], struct tuner *tuner, const struct score
     for (int i = 0; i < 2; i++) {
         scorer_forward(tuner->choosing.scores, scorers[i], rehearsal_inputs(tuner->rehearsal));
         for (int pass = 0; pass < PASSES; pass++) {
-            choosing_forward(&tuner->choosing, chunk_sizes[pass], 0, NULL);
+            choosing_forward(&tuner->choosing, chunk_sizes[pass]);
             divergences[i] += rehearsal_divergence(tuner->rehearsal, tuner->choosing.kept) / PASSES;
         }
     }

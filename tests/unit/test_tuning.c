@@ -94,6 +94,8 @@ START_TEST(an_entrys_effect_is_what_changing_it_does)
     }
 }
 
+#define TEMPERATURE 0.5F
+
 enum { LISTS = 3, ENTRIES = LISTS * LESSON_OLD };
 
 /* Sums, over one span's entries, their chances to stay, or those times `values`. */
@@ -103,8 +105,7 @@ static double sum_chances(const struct choosing *choosing, int span, double cut,
     double sum = 0;
     for (int i = 0; i < ENTRIES; i++)
         if (i % LESSON_OLD / SPAN_TOKENS == span && i % LESSON_OLD >= SINK_TOKENS)
-            sum += (values ? values[i] : 1) /
-                   (1 + exp((cut - choosing->scores[i]) / choosing->temperature));
+            sum += (values ? values[i] : 1) / (1 + exp((cut - choosing->scores[i]) / TEMPERATURE));
     return sum;
 }
 
@@ -133,7 +134,7 @@ START_TEST(a_choice_keeps_the_quota_and_has_the_soft_gradient)
         choosing.scores[i] = (float)random_normal(&random);
         effects[i] += 1;
     }
-    choosing_forward(&choosing, CHUNK_SIZE, 0.5F, _i ? &random : NULL);
+    choosing_forward(&choosing, CHUNK_SIZE);
     int kept = 0, against_score = 0;
     for (int i = 0; i < ENTRIES; i++) {
         int token = i % LESSON_OLD;
@@ -143,11 +144,11 @@ START_TEST(a_choice_keeps_the_quota_and_has_the_soft_gradient)
             (token < SINK_TOKENS || choosing.scores[i] >= choosing.cuts[token / SPAN_TOKENS]);
     }
     ck_assert_int_eq(kept, (long)LISTS * (SINK_TOKENS + (LESSON_OLD - SINK_TOKENS) / CHUNK_SIZE));
-    ck_assert_int_eq(against_score > 0, _i);
+    ck_assert_int_eq(against_score, 0);
 
     static float d_scores[ENTRIES];
     memset(d_scores, 0, sizeof d_scores);
-    choosing_backward(d_scores, &choosing, effects);
+    choosing_backward(d_scores, &choosing, effects, TEMPERATURE);
     for (int i = 0; i < ENTRIES; i += 97) {
         int span = i % LESSON_OLD / SPAN_TOKENS;
         double quota = sum_chances(&choosing, span, choosing.cuts[span], NULL);
@@ -193,6 +194,21 @@ START_TEST(a_scorers_gradient_is_its_transpose)
     for (float *value = gradient->values; value < gradient->exit_biases + scorer->exit_lists;
          value++)
         ck_assert_float_ne(*value, 0);
+}
+
+START_TEST(a_shared_row_has_the_sum_of_its_rows_gradients)
+{
+    struct random random = {7};
+    CLEANUP(free) struct scorer *gradient = random_scorer(_i, &random);
+    CLEANUP(free) struct scorer *moved = scorer_new(&three_layers, _i);
+    CLEANUP(free) float *row = random_floats(WIDTH, &random);
+    float sum[WIDTH] = {0};
+    scorer_add_to_rows(moved, row);
+    scorer_sum_rows(sum, gradient);
+    ck_assert_double_eq_tol(dot(moved->values, gradient->values, moved->size), dot(row, sum, WIDTH),
+                            1e-4);
+    ck_assert_float_eq(moved->weights[0], 0);
+    ck_assert_float_eq(moved->weights[WIDTH], row[0]);
 }
 
 START_TEST(substituted_inputs_give_the_same_scores)
@@ -271,8 +287,9 @@ Suite *test_suite(void)
     TCase *tests = tcase_create("tuning");
     tcase_add_loop_test(tests, a_rehearsal_predicts_as_the_served_model_does, 0, 2);
     tcase_add_test(tests, an_entrys_effect_is_what_changing_it_does);
-    tcase_add_loop_test(tests, a_choice_keeps_the_quota_and_has_the_soft_gradient, 0, 2);
+    tcase_add_test(tests, a_choice_keeps_the_quota_and_has_the_soft_gradient);
     tcase_add_loop_test(tests, a_scorers_gradient_is_its_transpose, 0, LISTS);
+    tcase_add_loop_test(tests, a_shared_row_has_the_sum_of_its_rows_gradients, 0, LISTS);
     tcase_add_loop_test(tests, substituted_inputs_give_the_same_scores, 0, LISTS);
     tcase_add_test(tests, a_lessons_answers_lie_in_its_prompt);
     tcase_add_loop_test(tests, lessons_share_no_phrase_with_the_recall_tests, 0, RECALL_TESTS);
