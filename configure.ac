@@ -30,5 +30,7 @@ AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
 m4_foreach_w([file], [config.json model.safetensors tokenizer.json],
     [AC_CONFIG_LINKS([models/demo/]file[:models/demo/]file)])
+m4_foreach_w([file], m4_esyscmd_s([echo models/adapters/*.safetensors]),
+    [AC_CONFIG_LINKS(file:file)])
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -84,6 +84,17 @@ def test_the_real_model_recalls_facts_and_answers_questions(evaluate, tmp_path):
     assert [depth["count"] for depth in cell["percent_by_depth"]["codes"].values()] == [2] * 4
 
 
+def test_the_shipped_predictor_keeps_facts_that_a_stride_loses(evaluate):
+    options = ("--chunk-sizes", 16, "--lengths", 768, "--contexts", 1, "--recall", "details")
+    learnt, stride = (
+        evaluate(*options, "--no-store", "--keep", rule, model=real_model(), cache=None)
+        for rule in ("learnt", "stride")
+    )
+    assert learnt["predictor"] == "shipped"
+    assert learnt["results"][0]["details_percent"]["value"] >= 75
+    assert stride["results"][0]["details_percent"]["value"] <= 25
+
+
 def test_a_fixed_pattern_is_measured_and_not_stored(evaluate, tmp_path):
     options = ("--chunk-sizes", 4, "--lengths", 512, "--contexts", 1, "--keep")
     reports = [evaluate(*options, rule, model=TINY_DENSE) for rule in ("window", "stride")]
