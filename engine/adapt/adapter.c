@@ -176,11 +176,24 @@ static void place_exit(struct adapter *adapter)
     ARENA_PLACE(&adapter->arena, exit->biases, exit->outputs);
 }
 
+/* Checks every row of the exit map, but keeps only the scores. */
+static int read_exit(struct exit_map *exit, const struct safetensors *file, struct error *err)
+{
+    const struct tensor *stored = safetensors_tensor(file, "exit.weight");
+    if (!stored || stored->rows != exit->outputs || stored->columns != exit->inputs)
+        return error_set(err, -EINVAL, "the exit map is missing, or has the wrong shape");
+    for (int row = 0; row < exit->outputs; row++) {
+        size_t place = MAX(row, exit->first_score);
+        TRY(tensor_read(exit->weights + place * exit->inputs, stored, row, 1, err));
+    }
+    exit->stored = stored;
+    return safetensors_read(exit->biases, file, "exit.bias", 1, exit->outputs, err);
+}
+
 /* Returns 0 if the stored fit is sound, but has another exit than the tuned scorer needs. */
 static int load_fit(struct adapter *adapter, struct error *err)
 {
-    CLEANUP(safetensors_close) struct safetensors *file = NULL;
-    int layer = open_file(&file, adapter->loaded, adapter->path, err);
+    int layer = open_file(&adapter->file, adapter->loaded, adapter->path, err);
     TRY(layer);
     if (adapter->tuned && adapter->tuned->exit_layer != layer)
         return 0;
@@ -189,7 +202,11 @@ static int load_fit(struct adapter *adapter, struct error *err)
     place_exit(adapter);
     TRY(arena_map(&adapter->arena, err));
     place_exit(adapter);
-    TRY(read_contents(fit_contents(adapter), file, err));
+    struct contents predictor = fit_contents(adapter);
+    predictor.count = PREDICTOR_TENSORS;
+    TRY(read_contents(predictor, adapter->file, err));
+    if (layer)
+        TRY(read_exit(&adapter->exit, adapter->file, err));
     return 1;
 }
 
@@ -263,6 +280,7 @@ void adapter_close(struct adapter *adapter)
     if (!adapter)
         return;
     arena_release(&adapter->arena);
+    safetensors_close(adapter->file);
     free(adapter->fitted);
     free(adapter->tuned);
     free(adapter);

@@ -10,10 +10,11 @@
 struct adapter {
     struct loaded *loaded; /* whose model holds the predictor */
     struct arena arena;
-    struct exit_map exit;  /* its layer is 0 if there is none */
-    char path[PATH_MAX];   /* of the fit */
-    struct scorer *fitted; /* the fit's own scores */
-    struct scorer *tuned;  /* or NULL */
+    struct exit_map exit;     /* its layer is 0 if there is none */
+    char path[PATH_MAX];      /* of the fit */
+    struct safetensors *file; /* the stored fit, which `exit` reads from */
+    struct scorer *fitted;    /* the fit's own scores */
+    struct scorer *tuned;     /* or NULL */
     char tuned_path[PATH_MAX];
 };
 

@@ -27,13 +27,17 @@ int exit_pack(struct exit *exit, const struct exit_map *map, const struct pass *
 {
     *exit = (struct exit){.map = *map};
     exit->map.weights = NULL;
+    exit->map.stored = NULL;
     place(exit, pass->stack);
     TRY(arena_map(&exit->arena, err));
     place(exit, pass->stack);
     memcpy(exit->map.biases, map->biases, map->outputs * sizeof(float));
     float *row = compute_scratch(pass->compute, 0);
     for (int output = 0; output < map->outputs; output++) {
-        memcpy(row, map->weights + (size_t)output * map->inputs, map->inputs * sizeof *row);
+        if (map->stored && output < map->first_score)
+            TRY(tensor_read(row, map->stored, output, 1, err));
+        else
+            memcpy(row, map->weights + (size_t)output * map->inputs, map->inputs * sizeof *row);
         pass->compute->kernels->pack_column(matrix_panel(&exit->matrix, output / BLOCK),
                                             exit->matrix.format, output % BLOCK, row,
                                             exit->matrix.blocks);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/checkpoint/spec.h"
+#include "engine/checkpoint/tensor.h"
 
 /* A linear score for each entry, from its layer's input normalised without a gain. The entries with
  * the best scores stay. */
@@ -20,6 +21,8 @@ struct exit_map {
     int inputs, outputs, first_score;
     float *weights; /* a row for each output */
     float *biases;
+    /* If set, has the rows before `first_score`: as floats they would be a start's peak memory. */
+    const struct tensor *stored;
 };
 
 /* Fills in the sizes. */
