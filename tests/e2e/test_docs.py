@@ -76,3 +76,19 @@ def test_the_configuration_is_accepted(tmp_path):
     for sample in samples:
         (tmp_path / "catd.conf").write_text(sample)
         run(program(), "serve", "--config", tmp_path / "catd.conf", "--check")
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", BLOCK.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        prose = BLOCK.sub("", page.read_text())
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(SOURCE)}: {path}#{anchor}")
+    assert not broken, "\n".join(broken)
