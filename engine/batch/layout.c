@@ -23,7 +23,7 @@ int layout_ordered_pages(const struct layout *layout, int end)
 
 int layout_kept_pages(const struct layout *layout, int end)
 {
-    int spans = old_spans(layout, end - 1);
+    int spans = old_spans(layout, end);
     if (!spans)
         return 0;
     /* Each head's list ends in a block that is partly empty: at worst one page in all. */
@@ -33,14 +33,13 @@ int layout_kept_pages(const struct layout *layout, int end)
 
 int layout_retired_pages(const struct layout *layout, int end)
 {
-    return old_spans(layout, end - 1) * SPAN_PAGES;
+    return old_spans(layout, end) * SPAN_PAGES;
 }
 
 int layout_peak_pages(const struct layout *layout, int end)
 {
-    /* A span's pages are still held during the slice that folds it. */
     int ordered = layout_ordered_pages(layout, end);
-    return (folds(layout) ? MIN(ordered, 3 * SPAN_PAGES) : ordered) +
+    return (folds(layout) ? MIN(ordered, 2 * SPAN_PAGES) : ordered) +
            layout_kept_pages(layout, end);
 }
 
@@ -106,7 +105,7 @@ static struct work dense_work(const struct layout *layout, int start, int end, b
         .exited_rows = exited,
         .attended = dense_attended(layout, end) - dense_attended(layout, start),
         .entries = dense_attended(layout, end) - dense_attended(layout, end - 1),
-        .folds = old_spans(layout, end - 1) - (resumes ? 0 : old_spans(layout, start - 1)),
+        .folds = old_spans(layout, end) - (resumes ? 0 : old_spans(layout, start)),
     };
 }
 

@@ -7,9 +7,9 @@
  * summaries followed by its unfinished chunk. Once sealed, such a page never changes, so sequences
  * that agree on layout_sealing_tokens() tokens and on layout_page_variant() can share it.
  *
- * Kept pages are private, and only a dense model above chunk size 1 has them. Before a span runs,
- * the best entries of the span two before it are folded into them, and that span's ordered pages
- * are needed no more. A sequence that resumes from shared pages folds them all in its first slice.
+ * Kept pages are private, and only a dense model above chunk size 1 has them. The slice that ends a
+ * span folds the best entries of the span before into them, and that span's ordered pages are
+ * needed no more. A sequence that resumes from shared pages folds them all in its first slice.
  *
  * Positions count the tokens that the model has consumed. */
 #pragma once

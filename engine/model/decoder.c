@@ -20,7 +20,7 @@ static void add_dense_rows(struct model *model, const struct slice *slice, int s
         return;
     struct run *run = add_run(model, slice, start, end);
     if (slice->layout.chunk_size > 1) {
-        run->first_page = layout_retired_pages(&slice->layout, end);
+        run->first_page = layout_retired_pages(&slice->layout, start);
         run->lists = slice->lists;
     }
     for (int position = start; position < end; position++)
@@ -38,8 +38,7 @@ static void add_dense_slices(struct model *model, const struct batch *batch)
 {
     const struct slice *end = batch->slices + batch->count;
     for (const struct slice *slice = batch->slices; slice < end; slice++) {
-        if (slice->layout.chunk_size > 1)
-            lists_fold(slice, &model->cache, model->choices, model->compute.pool);
+        lists_fold(slice, slice->start, &model->cache, model->choices, model->compute.pool);
         add_dense_rows(model, slice, slice->start, first_exiting(slice));
     }
     for (const struct slice *slice = batch->slices; slice < end; slice++) {
@@ -124,6 +123,9 @@ int model_run(struct model *model, const struct batch *batch, logits_reader *rea
     else
         add_dense_slices(model, batch);
     TRY(pass_forward(&model->pass, model->output.format, err));
+    /* Folding now, and not when the next span starts, saves holding a third span. */
+    for (const struct slice *slice = batch->slices; slice < batch->slices + batch->count; slice++)
+        lists_fold(slice, slice->end, &model->cache, model->choices, model->compute.pool);
     if (reader)
         make_logits((struct delivery){model, reader, context, 0});
     return 0;

@@ -111,10 +111,10 @@ static void choose_entries(const struct fold *fold)
 static bool pattern_keeps(const struct slice *slice, int position)
 {
     int size = slice->layout.chunk_size;
-    int old = layout_retired_pages(&slice->layout, slice->lists->max_entries) * PAGE_ENTRIES;
+    int old = layout_retired_pages(&slice->layout, slice->lists->max_entries - 1) * PAGE_ENTRIES;
+    bool last = position < old && position >= old - (old - SINK_TOKENS) / size;
     return position < SINK_TOKENS ||
-           (slice->lists->keeping == KEEPING_LAST ? position >= old - (old - SINK_TOKENS) / size
-                                                  : position % size == 0);
+           (slice->lists->keeping == KEEPING_LAST ? last : position % size == 0);
 }
 
 static void follow_pattern(const struct fold *fold)
@@ -150,12 +150,12 @@ static void copy_entries(void *context, int list, int worker)
     }
 }
 
-void lists_fold(const struct slice *slice, const struct cache *cache, struct choice *choices,
-                struct pool *pool)
+void lists_fold(const struct slice *slice, int position, const struct cache *cache,
+                struct choice *choices, struct pool *pool)
 {
     struct lists *lists = slice->lists;
-    int old_spans = layout_retired_pages(&slice->layout, slice->end) / SPAN_PAGES;
-    for (; lists->folded_spans < old_spans; lists->folded_spans++) {
+    int old_spans = layout_retired_pages(&slice->layout, position) / SPAN_PAGES;
+    for (; old_spans && lists->folded_spans < old_spans; lists->folded_spans++) {
         struct fold fold = {
             .slice = slice,
             .cache = cache,

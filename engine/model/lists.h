@@ -42,6 +42,6 @@ struct choice {
     int first_entry;
 };
 
-/* Folds every span that is old for the slice. `choices` is scratch, one for each list. */
-void lists_fold(const struct slice *slice, const struct cache *cache, struct choice *choices,
-                struct pool *pool);
+/* Folds every span that is old at `position`. `choices` is scratch, one for each list. */
+void lists_fold(const struct slice *slice, int position, const struct cache *cache,
+                struct choice *choices, struct pool *pool);

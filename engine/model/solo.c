@@ -61,7 +61,7 @@ void solo_rewind(struct solo *solo, int position)
     struct slice *slice = &solo->batch.slices[0];
     const struct layout *layout = &slice->layout;
     slice->end = position - (layout->summarises ? position % layout->chunk_size : 0);
-    if (layout_retired_pages(layout, position + 1) < slice->lists->folded_spans * SPAN_PAGES)
+    if (layout_retired_pages(layout, position) < slice->lists->folded_spans * SPAN_PAGES)
         lists_clear(slice->lists);
 }
 

@@ -95,7 +95,7 @@ void offer_init(struct offer *offer, struct scheduler *scheduler, const struct d
         offer->cached_tokens += offer->prefixes[i].tokens;
         offer->newly_borrowed += offer->prefixes[i].newly_borrowed;
         struct run run = prompt_run(offer, i);
-        offer->compresses |= layout_kept_pages(&run.layout, run.end) > 0;
+        offer->compresses |= layout_kept_pages(&run.layout, run.end - 1) > 0;
         *task = (struct task){.cushion = (float)demand_cushion(demand), .sibling = i > 0};
         price_prefill(task, &scheduler->agenda.pricing, &run);
         offer->lone_saving += i ? 0 : task->lone_saving;

@@ -77,7 +77,7 @@ static void check_fold(enum keeping keeping, bool expected(int, int, int), int l
                           .ordered_pages = pages,
                           .kept_pages = pages + ORDERED};
     struct choice choices[LISTS];
-    lists_fold(&slice, &cache, choices, pool);
+    lists_fold(&slice, slice.end - 1, &cache, choices, pool);
 
     ck_assert_int_le(lists->used_blocks, (long)LISTS * layout_kept_pages(&slice.layout, TOKENS));
     for (int list = 0; list < LISTS; list++) {
@@ -110,7 +110,8 @@ START_TEST(compression_frees_pages)
     struct layout whole = {.chunk_size = 1}, eighth = {.chunk_size = 8},
                   sixteenth = {.chunk_size = 16};
     ck_assert_int_lt(5L * layout_peak_pages(&eighth, 8000), layout_peak_pages(&whole, 8000));
-    ck_assert_int_eq(layout_peak_pages(&sixteenth, 256), layout_peak_pages(&whole, 256));
+    ck_assert_int_eq(layout_peak_pages(&sixteenth, 255), layout_peak_pages(&whole, 255));
+    ck_assert_int_le(9L * layout_peak_pages(&sixteenth, 7032), layout_peak_pages(&whole, 7032));
 }
 
 START_TEST(work_counts_the_entries_that_tokens_see)

@@ -153,7 +153,7 @@ START_TEST(folding_frees_pages_and_a_resumed_chain_is_cut_to_the_room)
     ck_assert_int_eq(table.borrowed, 20);
     run_prompt(&sequence);
     ck_assert_int_eq(table.borrowed, 0);
-    ck_assert_int_eq(table.held, 2 * SPAN_PAGES + layout_kept_pages(&layout, LONGEST));
+    ck_assert_int_eq(table.held, SPAN_PAGES + layout_kept_pages(&layout, LONGEST));
     drop(sequence);
 }
 END_TEST
