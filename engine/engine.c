@@ -1,11 +1,11 @@
 /* Opens and closes the engine, and answers what needs no step. */
 #include "engine/base/machine.h"
+#include "engine/base/process.h"
 #include "engine/calibrate.h"
 #include "engine/eval/quality.h"
 #include "engine/memory_plan.h"
 #include "engine/runtime.h"
 
-#include <signal.h>
 #include <string.h>
 
 static int make_scheduler(struct engine *engine, size_t memory, struct error *err)
@@ -51,16 +51,11 @@ static int describe(struct engine *engine, const char *name, struct error *err)
     return engine->model_name ? 0 : error_memory(err);
 }
 
-/* Signals belong to the program's own threads. */
-static int start_thread(struct engine *engine, struct error *err)
+static int start_stepping(struct engine *engine, struct error *err)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&engine->thread, NULL, step_loop, engine);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code)
-        return error_set(err, -code, "cannot start the engine's thread: %s", error_name(code));
+    int code = start_thread(&engine->thread, step_loop, engine);
+    if (code < 0)
+        return error_set(err, code, "cannot start the engine's thread: %s", error_name(-code));
     engine->thread_started = true;
     return 0;
 }
@@ -79,7 +74,7 @@ int engine_open(struct engine **out, const struct engine_options *options, struc
     TRY(loaded_open(&engine->loaded, options, err));
     TRY(make_scheduler(engine, options->memory, err));
     TRY(describe(engine, options->model, err));
-    TRY(start_thread(engine, err));
+    TRY(start_stepping(engine, err));
     *out = TAKE(engine);
     return 0;
 }

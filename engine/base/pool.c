@@ -1,10 +1,11 @@
 #include "engine/base/pool.h"
 
+#include "engine/base/process.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -139,22 +140,14 @@ void pool_run(struct pool *pool, int count, pool_task *task, void *context)
 
 static int start_workers(struct pool *pool)
 {
-    /* Signals are for the program's own thread. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int status = 0;
-    for (int i = 1; i < pool->threads && !status; i++) {
+    for (int i = 1; i < pool->threads; i++) {
         struct worker *worker = &pool->workers[i];
         worker->pool = pool;
-        status = pthread_create(&worker->thread, NULL, worker_main, worker);
-        if (!status) {
-            pthread_setname_np(worker->thread, "catd-worker");
-            pool->started = i;
-        }
+        TRY(start_thread(&worker->thread, worker_main, worker));
+        pthread_setname_np(worker->thread, "catd-worker");
+        pool->started = i;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return -status;
+    return 0;
 }
 
 int pool_open(struct pool **out, int threads, struct error *err)

@@ -1,5 +1,10 @@
-/* What a thread that must answer on time asks of the kernel. A refusal is harmless, and ignored. */
+/* What the daemon asks of the kernel. A refused setting is harmless, and ignored. */
 #pragma once
+
+#include <pthread.h>
+
+/* pthread_create(), with signals left to the program's own thread. Returns a negative code. */
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* Since Linux 6.12, a waking thread with a shorter slice than the running one preempts it, so it
  * does not wait for a worker's turn to end. Threads that it starts do not inherit this. */
