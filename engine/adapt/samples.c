@@ -1,7 +1,5 @@
 #include "engine/adapt/samples.h"
 
-#include "engine/sample/sampler.h"
-
 #include <math.h>
 #include <string.h>
 
@@ -42,16 +40,7 @@ struct writing {
     uint64_t seed;
     struct batch batch;
     int32_t pages[SAMPLE_COUNT][TEXT_PAGES];
-    struct sampler *samplers[SAMPLE_COUNT];
 };
-
-static void writing_free(struct writing *writing)
-{
-    for (int i = 0; i < SAMPLE_COUNT; i++)
-        sampler_free(writing->samplers[i]);
-    free(writing);
-}
-DEFINE_CLEANUP(struct writing *, writing_free)
 
 /* Returns how many tokens it wrote. */
 static int put_text(int32_t *out, const struct tokenizer *tokenizer, const char *text,
@@ -69,7 +58,6 @@ static int put_text(int32_t *out, const struct tokenizer *tokenizer, const char 
 static void pick_token(void *context, const struct slice *slice, int position, float *logits,
                        int worker)
 {
-    (void)worker;
     const struct writing *writing = context;
     int32_t *tokens = slice->owner;
     ptrdiff_t index = slice - writing->batch.slices;
@@ -79,8 +67,8 @@ static void pick_token(void *context, const struct slice *slice, int position, f
     sampling.seed = writing->seed + index;
     for (int i = 0; i < writing->loaded->end_token_count; i++)
         logits[writing->loaded->end_tokens[i]] = -INFINITY;
-    tokens[position + 1] = sampler_pick(writing->samplers[index], &sampling, logits, tokens,
-                                        position + 1, position + 1);
+    tokens[position + 1] = sampler_pick(writing->loaded->samplers[worker], &sampling, logits,
+                                        tokens, position + 1, position + 1);
 }
 
 static int open_text(struct writing *writing, int32_t *tokens, int index, struct error *err)
@@ -88,10 +76,6 @@ static int open_text(struct writing *writing, int32_t *tokens, int index, struct
     const struct loaded *loaded = writing->loaded;
     int opening = put_text(tokens, loaded->tokenizer, openings[index], ENCODE_ADD_SPECIAL, err);
     TRY(opening);
-    writing->samplers[index] =
-        sampler_new(model_info(loaded->model)->vocabulary, model_kernels(loaded->model));
-    if (!writing->samplers[index])
-        return error_memory(err);
     for (int page = 0; page < TEXT_PAGES; page++)
         writing->pages[index][page] = index * TEXT_PAGES + page;
     writing->batch.slices[writing->batch.count++] = (struct slice){
@@ -119,7 +103,7 @@ static int add_repeat(struct sample *sample, const struct tokenizer *tokenizer, 
 int samples_write_texts(int32_t *texts, int length, uint64_t seed, const struct loaded *loaded,
                         const struct reporter *reporter, struct error *err)
 {
-    CLEANUP(writing_free) struct writing *writing = calloc(1, sizeof *writing);
+    CLEANUP(free) struct writing *writing = calloc(1, sizeof *writing);
     if (!writing)
         return error_memory(err);
     writing->loaded = loaded;
